@@ -31,6 +31,7 @@ def is_trained(graph: Graph, name: str) -> bool:
 def packing(graph: Graph, params: Params, ops: Ops) -> Packing:
     """`update` takes packed arrays too, because it treats the arrays of one kind alike."""
     learning = recipe_of(graph).learning()
+    predictors = {graph.predictor(head) for head in graph.heads}
 
     def kind(name: str) -> Hashable:
         index, tensor = split_name(name)
@@ -38,6 +39,7 @@ def packing(graph: Graph, params: Params, ops: Ops) -> Packing:
         tensor = "bias" if tensor == "scale" else tensor  # no recipe tells these apart
         return (
             tensor,
+            tensor == "kernel" and index in predictors,
             is_trained(graph, name),
             learning.held(layer),
             layer.learning_rate,
@@ -70,7 +72,7 @@ def update(
 
     gradients = {name: active(name, value) / images for name, value in summed.items()}
     decaying = {name: active(name, value) for name, value in params.items()}
-    chain = learning.chain(graph, hyper, images, ops, packed or Packing(params, lambda name: name))
+    chain = learning.chain(graph, hyper, images, ops, packed or Packing(params))
     directions, opt_state = chain.update(gradients, opt_state, decaying)
     updated = {}
     for name, value in params.items():

@@ -73,7 +73,7 @@ class Metrics(NamedTuple):
 
 def initial_state(model: Detector, variables: Variables, iteration: int = 0) -> TrainState:
     """With no momentum yet. The first step takes over the arrays of `variables`."""
-    learning, apart = recipe_of(model.graph).learning(), Packing({}, lambda name: name)
+    learning, apart = recipe_of(model.graph).learning(), Packing({})
     chain = learning.chain(model.graph, Hyper(), 1, OPS[model.lowering], apart)
     shapes = jax.eval_shape(chain.init, variables.params)
     opt_state = jax.tree.map(lambda like: jnp.array(np.zeros(like.shape, like.dtype)), shapes)

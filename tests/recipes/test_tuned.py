@@ -1,6 +1,7 @@
 """The tuned recipe: its loss and update against arithmetic, and what it does to heads and files."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -23,12 +24,13 @@ from helpers import (
     succeed,
 )
 
-from yolojax import steps
+from yolojax import optimizer, steps
 from yolojax.cfg.build import read_cfg
 from yolojax.display.listener import Listener
 from yolojax.formats.weights import initial_arrays, read_weights
 from yolojax.model import Detector
 from yolojax.ops.lowering import OPS
+from yolojax.ops.packing import Packing
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.recipes import RECIPES
 from yolojax.recipes.learning import Attempt
@@ -89,17 +91,39 @@ def test_wild_outputs_and_an_empty_image_have_finite_gradients():
 @pytest.mark.parametrize("lowering", ["cpu", "gpu"])
 def test_orthogonalising_keeps_the_singular_vectors_and_evens_out_the_values(lowering):
     draws = np.random.default_rng(0)
-    shapes = {"wide": (6, 40), "tall": (27, 6), "square": (4, 4), "large": (400, 130)}
-    matrices = {name: draws.standard_normal(s, np.float32) * 1e-3 for name, s in shapes.items()}
-    results = jax.jit(OPS[lowering].orthogonalised)(
-        matrices | {"zero": np.zeros((6, 6), np.float32)}
-    )
-    assert not results.pop("zero").any()
-    for name, result in results.items():
-        left, _, right = np.linalg.svd(matrices[name], full_matrices=False)
-        values = left.T @ result @ right.T
-        np.testing.assert_allclose(values, np.diag(np.diag(values)), atol=1e-3)
-        assert 0.65 < np.diag(values).min() <= np.diag(values).max() < 1.25
+    shapes = {"wide": (3, 6, 40), "tall": (2, 27, 6), "square": (1, 4, 4), "large": (1, 400, 130)}
+    stacks = {(name,): draws.standard_normal(s, np.float32) * 1e-3 for name, s in shapes.items()}
+    zeros = {("zero",): np.zeros((1, 6, 6), np.float32)}
+    results = jax.jit(OPS[lowering].orthogonalised)(stacks | zeros)
+    assert not results.pop(("zero",)).any()
+    for names, stack in stacks.items():
+        for matrix, result in zip(stack, results[names], strict=True):
+            left, _, right = np.linalg.svd(matrix, full_matrices=False)
+            values = left.T @ result @ right.T
+            np.testing.assert_allclose(values, np.diag(np.diag(values)), atol=1e-3)
+            assert 0.65 < np.diag(values).min() <= np.diag(values).max() < 1.25
+
+
+def test_packing_kernels_of_one_shape_together_changes_no_update():
+    layer = "[convolutional]\nbatch_normalize=1\nfilters=8\nactivation=leaky\n"
+    graph = (network := network_of(CFG.replace("[maxpool]", 3 * layer + "[maxpool]"))).graph
+    graph, draws = replace(graph, recipe="tuned"), np.random.default_rng(0)
+    variables = steps.Variables.of(initial_arrays(network, 0))
+    params = {n: a * np.float32(draws.uniform(0.1, 9)) for n, a in variables.params.items()}
+    gradients = {n: 0 * a + draws.standard_normal(a.shape, np.float32) for n, a in params.items()}
+    state = steps.initial_state(Detector(graph), variables).opt_state
+
+    def updated(packing):
+        weights, slots, summed = packing.pack((params, state, gradients))
+        rest = 4, np.float32(0.1), np.int32(1), OPS["cpu"], packing
+        hyper = steps.as_arrays(network.hyper)
+        return packing.unpack(optimizer.update(graph, hyper, weights, slots, summed, *rest)[0])
+
+    packing = optimizer.packing(graph, params, OPS["cpu"])
+    assert ("1.kernel", "2.kernel", "3.kernel") in packing.stacks(packing.pack(params))
+    together, apart = (jax.jit(updated, static_argnums=0)(p) for p in (packing, Packing(params)))
+    for name, before in params.items():
+        np.testing.assert_allclose(together[name] - before, apart[name] - before, atol=2e-5)
 
 
 def test_the_rate_follows_from_the_length_of_the_run():

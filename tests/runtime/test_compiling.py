@@ -35,7 +35,10 @@ def restart(tmp_path, monkeypatch):
         monkeypatch.setattr(compiling, "_recent", {})
         ones, model = machine.replicate(np.ones(length)), machine.model(network_of(cfg).graph)
         begun = compiling.begin(machine, jax.jit(double, static_argnums=0), model, ones)
-        assert begun.result(Listener(), "")(ones).tolist() == [2] * length
+        listener, notes = Listener(), []
+        listener.note = notes.append
+        assert begun.result(listener, "", note="slow")(ones).tolist() == [2] * length
+        assert traced or not notes
         return bool(traced)
 
     return start
@@ -118,6 +121,23 @@ def test_a_loaded_step_knows_the_memory_that_it_needs():
     assert memory.scratch_bytes(loaded) == memory.scratch_bytes(made) >= 500 * 4
 
 
+def test_a_gpus_timings_of_kernels_are_kept_in_the_cache_for_every_step(monkeypatch):
+    from jax._src import compiler
+
+    folders, usual = [], compiler.compile_or_get_cached
+
+    def noting(backend, computation, devices, options, *rest, **more):
+        debug = options.executable_build_options.debug_options
+        folders.append(debug.xla_gpu_per_fusion_autotune_cache_dir)
+        return usual(backend, computation, devices, options, *rest, **more)
+
+    monkeypatch.setattr(compiler, "compile_or_get_cached", noting)
+    for size in (7, 9):
+        step_cache.compile_and_store("any", jax.jit(jax.numpy.cos).lower(np.ones(size)).compile)
+    assert len(folders) == 2 and folders[0] == folders[1]
+    assert os.path.dirname(folders[0]) == jax.config.values["jax_compilation_cache_dir"]
+
+
 def test_a_cache_that_cannot_be_written_costs_only_time(restart, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setattr(step_cache, "_folder", lambda: tmp_path / "file/steps")
@@ -128,7 +148,7 @@ def test_a_signal_ends_the_wait_for_a_compilation():
     release = threading.Event()
     with stop_requests(), pytest.raises(Interrupted):
         signal.raise_signal(signal.SIGTERM)
-        Compilation(lambda: release.wait(60)).result(Listener(), "")
+        Compilation(lambda _: release.wait(60)).result(Listener(), "")
     release.set()
 
 

@@ -98,7 +98,7 @@ class Forward:
 
     @functools.cached_property
     def step(self) -> Compiled:
-        alone = self.machine.processes == 1  # several can stop only together
+        alone = self.machine.can_stop_alone
         return self.compilation().result(self.listener, "Compiling the network", stoppable=alone)
 
     @functools.cached_property

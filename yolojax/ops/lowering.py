@@ -18,6 +18,7 @@ from yolojax.ops import (
     pooling,
     pooling_sliced,
 )
+from yolojax.ops.packing import Names
 
 Lowering = Literal["stock", "cpu", "planar", "gpu"]
 # Compiling each array's update takes a CPU longer than copying it in many iterations.
@@ -29,7 +30,7 @@ class Ops(NamedTuple):
     batch_norm: Callable[[Array, Array, Array, str], tuple[Array, Array, Array]]
     bias_and_activate: Callable[[Array, Array, str], Array]
     max_pool: Callable[[Array, int, conv.Pair, conv.Pair], Array]
-    orthogonalised: Callable[[dict[str, Array]], dict[str, Array]] = orthogonal.orthogonalised
+    orthogonalised: Callable[[dict[Names, Array]], dict[Names, Array]] = orthogonal.orthogonalised
     half: bool = False  # whether it computes in 16 bits; a CPU would gain nothing, and only rounds
     largest_packed: int = 0  # values in a kernel that the update joins with others
 
@@ -43,7 +44,7 @@ OPS: dict[Lowering, Ops] = {
         batchnorm_gpu.batch_norm,
         batchnorm.bias_and_activate,
         pooling_sliced.max_pool,
-        orthogonal.orthogonalised_in_stacks,
+        orthogonal.orthogonalised_padded,
         half=True,
     ),
     "cpu": Ops(

@@ -1,6 +1,7 @@
 """Muon's Newton–Schulz iteration (Jordan et al., 2024), which evens out singular values."""
 
 import collections
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -8,51 +9,59 @@ import numpy as np
 from jax import Array, lax
 
 from yolojax.ops.fusion import stored
+from yolojax.ops.packing import Names
 
 ROUNDS = 5
-_NARROWEST_STACK = 128
+_NARROWEST = 128  # of the padded stacks
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315
 
 
-def orthogonalised(matrices: dict[str, Array]) -> dict[str, Array]:
-    """Each with its singular vectors, and singular values from about 0.7 to 1.2.
+def orthogonalised(stacks: dict[Names, Array]) -> dict[Names, Array]:
+    """Each matrix of each stack with its singular vectors, and singular values of about 0.7 to 1.2.
 
     It iterates on Gram matrices, all of one size together. For kernels, which are far wider than
     they are tall, that is under half the arithmetic of `optax.contrib.muon`, in far fewer loops.
     """
-    wide = {name: x if len(x) <= x.shape[1] else x.T for name, x in matrices.items()}
-    by_size, results = collections.defaultdict(list), {}
-    for name, x in wide.items():
-        by_size[len(x)].append(name)
+    wide = {names: x if x.shape[1] <= x.shape[2] else x.mT for names, x in stacks.items()}
+    results = {}
     with jax.default_matmul_precision("highest"):
-        for names in by_size.values():
-            whiteners = _inverse_roots(jnp.stack([wide[name] @ wide[name].T for name in names]))
-            for name, whitener in zip(names, whiteners, strict=True):
-                x = whitener @ wide[name]
-                results[name] = x if x.shape == matrices[name].shape else x.T
+        for group in _grouped(wide, lambda x: x.shape[1]):
+            grams = jnp.concatenate([x @ x.mT for x in group.values()])
+            for names, whiteners in _shared_out(_inverse_roots(grams), group):
+                x = whiteners @ wide[names]
+                results[names] = x if x.shape == stacks[names].shape else x.mT
     return results
 
 
-def orthogonalised_in_stacks(matrices: dict[str, Array]) -> dict[str, Array]:
+def orthogonalised_padded(stacks: dict[Names, Array]) -> dict[Names, Array]:
     """`orthogonalised` for a GPU, where a small matrix costs its launches and not its arithmetic.
 
     Matrices are padded with zeros, which changes nothing, so that they form a few stacks.
     """
-    tall = {name: x if len(x) >= x.shape[1] else x.T for name, x in matrices.items()}
-    by_size, results = collections.defaultdict(list), {}
-    for name, x in tall.items():
-        by_size[(max(x.shape[1], _NARROWEST_STACK) - 1).bit_length()].append(name)
+    tall = {names: x if x.shape[1] >= x.shape[2] else x.mT for names, x in stacks.items()}
+    results = {}
     with jax.default_matmul_precision("highest"):
-        for names in by_size.values():
-            shape = np.max([tall[name].shape for name in names], 0)
-            stack = jnp.stack(
-                [jnp.pad(tall[n], [(0, k) for k in shape - tall[n].shape]) for n in names]
+        for group in _grouped(tall, lambda x: (max(x.shape[2], _NARROWEST) - 1).bit_length()):
+            shape = np.max([x.shape[1:] for x in group.values()], 0)
+            whole = jnp.concatenate(
+                [jnp.pad(x, [(0, k) for k in (0, *shape - x.shape[1:])]) for x in group.values()]
             )
-            stack @= _inverse_roots(stack.mT @ stack, unroll=True).mT
-            for place, name in enumerate(names):
-                x = stack[place, : len(tall[name]), : tall[name].shape[1]]
-                results[name] = x if x.shape == matrices[name].shape else x.T
+            whole @= _inverse_roots(whole.mT @ whole, unroll=True).mT
+            for names, padded in _shared_out(whole, group):
+                x = padded[:, : tall[names].shape[1], : tall[names].shape[2]]
+                results[names] = x if x.shape == stacks[names].shape else x.mT
     return results
+
+
+def _grouped(stacks: dict[Names, Array], key: Callable[[Array], int]) -> list[dict[Names, Array]]:
+    groups = collections.defaultdict[int, dict[Names, Array]](dict)
+    for names, stack in stacks.items():
+        groups[key(stack)][names] = stack
+    return list(groups.values())
+
+
+def _shared_out(whole: Array, group: dict[Names, Array]) -> Iterator[tuple[Names, Array]]:
+    return zip(group, lax.split(whole, [len(x) for x in group.values()]), strict=True)
 
 
 def _inverse_roots(grams: Array, unroll: bool = False) -> Array:

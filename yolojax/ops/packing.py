@@ -1,6 +1,7 @@
 """Many small arrays as a few long vectors, since each array costs kernels of its own."""
 
 import collections
+import itertools
 import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
@@ -12,20 +13,23 @@ from jax import Array, lax
 from yolojax.ops.fusion import stored
 
 Tree = TypeVar("Tree")
+Names = tuple[str, ...]
 
 
 class Packing:
     """Joins the arrays of one `kind`, under the name of the first.
 
-    An array of several axes stays apart if it has more than `largest` values. It applies to every
-    dict in a tree, and each must have all or none of the names of a kind.
+    By default each name is a kind of its own. An array of several axes stays apart if it has more
+    than `largest` values. It applies to every dict in a tree, and each must have all or none of the
+    names of a kind.
     """
 
     def __init__(
-        self, like: Mapping[str, Array], kind: Callable[[str], Hashable], largest: int = 0
+        self, like: Mapping[str, Array], kind: Callable[[str], Hashable] = str, largest: int = 0
     ) -> None:
         groups: dict[Hashable, dict[str, tuple[int, ...]]] = collections.defaultdict(dict)
-        for name, array in sorted(like.items()):
+        shapes = {name: array.shape * (array.ndim > 1) for name, array in like.items()}
+        for name, array in sorted(like.items(), key=lambda item: (shapes[item[0]], item[0])):
             joins = array.ndim == 1 or array.size <= largest
             groups[(kind(name),) if joins else name][name] = array.shape
         self._groups = {next(iter(shapes)): shapes for shapes in groups.values()}
@@ -35,6 +39,30 @@ class Packing:
 
     def unpack(self, tree: Tree) -> Tree:
         return _each_dict(self._unpack, tree)
+
+    def stacks(self, packed: dict[str, Array]) -> dict[Names, Array]:
+        """Cheaper than `unpack`: a vector's arrays of one shape stay together, on a new axis."""
+        stacks = {}
+        for first, vector in packed.items():
+            runs = self._runs(first)
+            sizes = [len(names) * math.prod(shape) for names, shape in runs.items()]
+            pieces = lax.split(vector.ravel(), sizes) if len(runs) > 1 else [vector]
+            for (names, shape), piece in zip(runs.items(), pieces, strict=True):
+                stacks[names] = piece.reshape(-1, *shape)
+        return stacks
+
+    def from_stacks(self, stacks: dict[Names, Array]) -> dict[str, Array]:
+        return {
+            first: jnp.concatenate([stacks[names].ravel() for names in self._runs(first)])
+            if len(self._groups[first]) > 1
+            else stacks[first,][0]
+            for first, *_ in stacks
+            if first in self._groups
+        }
+
+    def _runs(self, first: str) -> dict[Names, tuple[int, ...]]:
+        shapes = self._groups[first]
+        return {tuple(run): shape for shape, run in itertools.groupby(shapes, shapes.__getitem__)}
 
     def _pack(self, arrays: dict[str, Array]) -> dict[str, Array]:
         return {

@@ -13,11 +13,13 @@ from yolojax.formats.atomic import write_bytes
 from yolojax.formats.text import WEIGHTS, recognise
 from yolojax.formats.weights import read_weights, write_weights
 from yolojax.project.published import PUBLISHED
+from yolojax.runtime.cache_folder import cache_folder
 
 MIRROR = "YOLOJAX_MIRROR"
 SILENT_SECONDS = 30.0
 
 _CHUNK = 2**16
+_SET_CACHE = "set XDG_CACHE_HOME to a writable folder"
 
 
 class _Unusable(Exception):
@@ -41,8 +43,10 @@ def find_weights(path: str, listener: Listener) -> str:
 
 def _fetch(name: str, listener: Listener) -> Path:
     file = PUBLISHED[name]
-    path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    path = path.absolute() / "yolojax" / "weights" / name
+    try:
+        path = cache_folder().absolute() / "weights" / name
+    except RuntimeError:
+        raise refusal(name, "there is no home folder to keep it in", _SET_CACHE) from None
     if path.is_file() and path.stat().st_size in file.lengths:
         return path
     _prepare(path.parent)
@@ -62,7 +66,7 @@ def _prepare(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         problem = f"downloads cannot be kept here: {error.strerror}"
-        raise refusal(str(folder), problem, "set XDG_CACHE_HOME to a writable folder") from None
+        raise refusal(str(folder), problem, _SET_CACHE) from None
 
 
 def _download(address: str, path: Path, listener: Listener) -> None:

@@ -42,7 +42,7 @@ class Learning(abc.ABC):
         """From the mean gradient over `images` to the direction that the rate then multiplies.
 
         The arrays of many layers come as one vector, under the name of the first. `packing` can cut
-        them apart and join them again.
+        them apart and join them again. The kernels before the heads share a vector with no others.
         """
 
     @abc.abstractmethod

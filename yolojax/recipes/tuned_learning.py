@@ -1,6 +1,7 @@
 """The tuned recipe's cost and update."""
 
 import collections
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
+from jax import Array, lax
 
 from yolojax.ops import batchnorm
 from yolojax.ops.fusion import stored, sums
 from yolojax.ops.lowering import Ops
-from yolojax.ops.packing import Packing, kept_apart
+from yolojax.ops.packing import Names, Packing, kept_apart
 from yolojax.recipes.learning import Attempt, Learning
 from yolojax.recipes.tuned_loss import losses
 from yolojax.spec.graph import Graph, array_name
@@ -21,6 +22,7 @@ from yolojax.spec.hyper import Hyper
 from yolojax.spec.tuned_keys import TunedHyper
 
 Params = dict[str, Array]
+Stacks = dict[Names, Array]
 
 _LONGEST_GRADIENT = 10.0
 _ADAM_RMS = 0.3  # of Adam's usual direction, which an orthogonal one is scaled to match
@@ -57,15 +59,15 @@ class TunedLearning(Learning):
             )
 
         def update(gradients: Params, state: optax.OptState, params: Params) -> Any:
-            kernels = packing.unpack(_kernels(params))
-            of_gradients, of_kernels = _squared_lengths(gradients, kernels)
+            kernels = packing.stacks(_kernels(params))
+            length, sizes = _measured(gradients, kernels)
 
             def shaped(directions: Params) -> Params:
-                apart = packing.unpack(kept_apart(_kernels(directions)))
+                apart = packing.stacks(kept_apart(_kernels(directions)))
                 steps = {name: hyper.tuned.tuned_bias_rate * x for name, x in directions.items()}
-                return steps | packing.pack(_shaped(apart, of_kernels, graph, hyper.tuned, ops))
+                return steps | packing.from_stacks(_shaped(apart, sizes, graph, hyper.tuned, ops))
 
-            return chain(jnp.sqrt(of_gradients), shaped).update(gradients, state)
+            return chain(length, shaped).update(gradients, state)
 
         return optax.GradientTransformation(chain(jnp.ones(()), dict).init, update)
 
@@ -86,38 +88,43 @@ def _kernels(arrays: Params) -> Params:
     return {name: value for name, value in arrays.items() if name.endswith("kernel")}
 
 
-def _shaped(kernels: Params, squares: Params, graph: Graph, hyper: TunedHyper, ops: Ops) -> Params:
-    """`squares` has the sum of the squares of each kernel's parameters."""
+def _shaped(kernels: Stacks, sizes: Stacks, graph: Graph, hyper: TunedHyper, ops: Ops) -> Stacks:
+    """`sizes` has the root mean square of each kernel's parameters."""
     last = {array_name(graph.predictor(head), "kernel") for head in graph.heads}
     matrices = ops.orthogonalised({
-        name: value.reshape(-1, value.shape[3])
-        for name, value in kernels.items()
-        if name not in last and value.shape[2] > 1
+        names: stack.reshape(len(stack), -1, stack.shape[4])
+        for names, stack in kernels.items()
+        if names[0] not in last and stack.shape[3] > 1
     })  # fmt: skip
     steps = {}
-    for name, value in kernels.items():
-        direction = value
-        if name in matrices:
-            direction = matrices[name] * (_ADAM_RMS * max(matrices[name].shape) ** 0.5)
-        size = jnp.maximum(jnp.sqrt(squares[name] / value.size), _LEAST_KERNEL_RMS)
-        if name in last:  # no batch norm follows, and it starts near 0
-            size = hyper.tuned_head_rate / value[..., 0].size ** 0.5
-        steps[name] = size * direction.reshape(value.shape)
+    for names, stack in kernels.items():
+        direction, size = stack, sizes[names].reshape(-1, 1, 1, 1, 1)
+        if names in matrices:
+            direction = matrices[names] * (_ADAM_RMS * max(matrices[names].shape[1:]) ** 0.5)
+        if names[0] in last:  # no batch norm follows, and it starts near 0
+            steps[names] = hyper.tuned_head_rate / math.prod(stack.shape[1:4]) ** 0.5 * stack
+        else:
+            steps[names] = size * direction.reshape(stack.shape)
     return steps
 
 
-def _squared_lengths(gradients: Params, kernels: Params) -> tuple[Array, Params]:
-    """The sum of all the gradients' squares, and of each kernel's.
+def _measured(gradients: Params, kernels: Stacks) -> tuple[Array, Stacks]:
+    """The length of the whole gradient, and the root mean square of each kernel.
 
     One pass reduces the arrays of each size to a few partial sums, and one more finishes them all.
     """
-    arrays = [*kernels.values(), *gradients.values()]
-    by_size, partial = collections.defaultdict(list), dict[int, Array]()
-    for place, array in enumerate(arrays):
-        by_size[array.size].append(place)
-    for size, places in by_size.items():
-        padded = (jnp.pad(arrays[place].ravel(), (0, -size % _PARTIAL_SUMS)) for place in places)
-        terms = (jnp.square(x.reshape(_PARTIAL_SUMS, -1)) for x in padded)
+    rows = [stack.reshape(len(stack), -1) for stack in kernels.values()]
+    counts = np.array([row.shape[1] for row in rows], np.float32).repeat(list(map(len, rows)))
+    rows += [gradient.reshape(1, -1) for gradient in gradients.values()]
+    by_shape, partial = collections.defaultdict(list), dict[int, Array]()
+    for place, row in enumerate(rows):
+        by_shape[row.shape].append(place)
+    for (count, size), places in by_shape.items():
+        padded = (jnp.pad(rows[place], ((0, 0), (0, -size % _PARTIAL_SUMS))) for place in places)
+        terms = (jnp.square(x.reshape(count * _PARTIAL_SUMS, -1)) for x in padded)
         partial |= zip(places, sums(terms, 1), strict=True)
-    totals = stored(jnp.stack(stored([partial[place] for place in range(len(arrays))]))).sum(1)
-    return totals[len(kernels) :].sum(), dict(zip(kernels, totals, strict=False))
+    joined = stored(jnp.concatenate(stored([partial[place] for place in range(len(rows))])))
+    totals = joined.reshape(-1, _PARTIAL_SUMS).sum(1)
+    sizes = stored(jnp.maximum(jnp.sqrt(totals[: len(counts)] / counts), _LEAST_KERNEL_RMS))
+    each = lax.split(sizes, list(map(len, kernels))) if kernels else []
+    return jnp.sqrt(totals[len(counts) :].sum()), dict(zip(kernels, each, strict=True))

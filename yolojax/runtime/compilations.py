@@ -15,11 +15,14 @@ _NAME = "yolojax compiler"
 
 
 class Compilation:
-    """It begins at once. Nothing can cancel it, but a command may exit without it."""
+    """It begins at once. Nothing can cancel it, but a command may exit without it.
 
-    def __init__(self, work: Callable[[], Compiled]) -> None:
+    `work` is given a function to call if it has to compile, rather than load from the cache.
+    """
+
+    def __init__(self, work: Callable[[Callable[[], None]], Compiled]) -> None:
         self._outcome: Compiled | Exception | None = None
-        self._ended = threading.Event()
+        self._ended, self._compiling = threading.Event(), threading.Event()
         threading.Thread(target=self._run, args=[work], name=_NAME, daemon=True).start()
 
     @property
@@ -33,12 +36,21 @@ class Compilation:
     def wait(self) -> None:
         self._ended.wait()
 
-    def result(self, listener: Listener, label: str, *, stoppable: bool = True) -> Compiled:
-        """Unless it is `stoppable`, a request to stop is left for the caller to find."""
+    def result(
+        self, listener: Listener, label: str, *, note: str = "", stoppable: bool = True
+    ) -> Compiled:
+        """`note` is shown if there is a wait for the compiler.
+
+        Unless it is `stoppable`, a request to stop is left for the caller to find.
+        """
         if not self.ended:
             with contextlib.closing(listener.waiting(label)) as moments:
                 for _ in moments:
-                    if self._ended.wait(_SECONDS_PER_LOOK):
+                    ended = self._ended.wait(_SECONDS_PER_LOOK)
+                    if note and self._compiling.is_set():
+                        listener.note(note)
+                        note = ""
+                    if ended:
                         break
                     if stoppable:
                         signals.check_for_stop()
@@ -47,9 +59,9 @@ class Compilation:
         assert self._outcome
         return self._outcome
 
-    def _run(self, work: Callable[[], Compiled]) -> None:
+    def _run(self, work: Callable[[Callable[[], None]], Compiled]) -> None:
         try:
-            self._outcome = work()
+            self._outcome = work(self._compiling.set)
         except Exception as error:
             self._outcome = error
         finally:
@@ -69,13 +81,13 @@ class Lookahead:
         at_once: int,
     ) -> None:
         self._beginnings, self._has_room = iter(beginnings), has_room
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
         for _ in range(at_once):
             threading.Thread(target=self._serve, name="lookahead", daemon=True).start()
 
     def close(self) -> None:
         with self._lock:
-            self._closed, self._beginnings = True, iter(())
+            self._beginnings = iter(())
 
     def _serve(self) -> None:
         while compilation := self._next():
@@ -85,7 +97,7 @@ class Lookahead:
 
     def _next(self) -> Compilation | None:
         with self._lock:
-            begin = None if self._closed else next(self._beginnings, None)
+            begin = next(self._beginnings, None)
             return begin() if begin and self._has_room() else None
 
 

@@ -126,7 +126,7 @@ def _replicating(sharding: jax.sharding.Sharding) -> Callable[..., object]:
     )
 
 
-def _obtain(request: _Request, machine: Machine) -> Compiled:
+def _obtain(request: _Request, machine: Machine, announce: Callable[[], None]) -> Compiled:
     step, model, tree, leaves, options, matmuls = request
     shapes = [(leaf.shape, str(leaf.dtype), leaf.sharding.spec) for leaf in leaves]
     identity = step.__name__, model, str(tree), shapes, options, matmuls
@@ -134,6 +134,7 @@ def _obtain(request: _Request, machine: Machine) -> Compiled:
     key = step_cache.key_for(identity, machine.devices) if machine.processes == 1 else None
     if key and (result := step_cache.load(key, machine.devices)):
         return result
+    announce()
     with _tracing, jax.default_matmul_precision(matmuls):
         lowered = step.lower(model, *jax.tree.unflatten(tree, leaves))
     work = functools.partial(lowered.compile, dict(options))

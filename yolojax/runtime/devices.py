@@ -64,6 +64,11 @@ class Machine:
         return len({device.process_index for device in self.devices})
 
     @property
+    def can_stop_alone(self) -> bool:
+        """Several processes can stop only together, between iterations."""
+        return self.processes == 1
+
+    @property
     def process(self) -> int:
         """This one's number. Process 0 writes the files."""
         return jax.process_index() if self.processes > 1 else 0

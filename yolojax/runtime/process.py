@@ -7,7 +7,8 @@ import sys
 import cv2
 import jax
 
-from yolojax.runtime import allocator, cluster, nvidia, step_cache
+from yolojax.runtime import allocator, cluster, nvidia
+from yolojax.runtime.cache_folder import cache_folder
 from yolojax.runtime.compute import Compute, cores
 from yolojax.runtime.devices import Machine
 
@@ -64,7 +65,7 @@ def enable_compilation_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"]:
         return
     try:
-        folder = step_cache.usual_folder()
+        folder = cache_folder()
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return  # no usable home folder: compile every time

@@ -28,6 +28,7 @@ from jax import Device
 from jax.experimental import serialize_executable
 from jax.stages import Compiled
 
+from yolojax.runtime.cache_folder import cache_folder
 from yolojax.runtime.compute import cores
 
 MOST_BYTES = 2 * 2**30
@@ -35,11 +36,6 @@ _SUFFIX = ".step"
 _DIGEST_BYTES = 32
 _LOGGING_OPTIONS = ("cache", "log", "dump", "traceback")  # parts of names; none shapes a step
 _thread = threading.local()
-
-
-def usual_folder() -> Path:
-    """Raises `RuntimeError` if there is no home folder."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "yolojax"
 
 
 def key_for(description: object, devices: Sequence[Device]) -> str | None:
@@ -116,7 +112,7 @@ def _store(key: str, step: Compiled) -> None:
             Path(name).unlink(missing_ok=True)
     with contextlib.suppress(OSError, RuntimeError):
         entries = list(folder.glob(f"*{_SUFFIX}"))
-        if folder.parent == usual_folder():  # a folder that the user gave JAX may be others' too
+        if folder.parent == cache_folder():  # a folder that the user gave JAX may be others' too
             entries += folder.parent.glob("*-cache")
         _prune(entries)
 

@@ -103,10 +103,12 @@ class Learner:
 
     def compiled(self, size: Size) -> Compiled:
         if size not in self._compiled:
-            if not (compilation := self.compilation(size)).ended:
-                self._listener.note(f"Compiling the training step for {size[1]}x{size[0]}, once")
-            alone = self.machine.processes == 1  # several can stop only together
-            self._compiled[size] = compilation.result(self._listener, "Compiling", stoppable=alone)
+            self._compiled[size] = self.compilation(size).result(
+                self._listener,
+                "Compiling",
+                note=f"Compiling the training step for {size[1]}x{size[0]}, once",
+                stoppable=self.machine.can_stop_alone,
+            )
         return self._compiled[size]
 
     @property

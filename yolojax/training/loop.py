@@ -234,7 +234,7 @@ class _Run:
 
         def until_stopped(count: int) -> Iterator[int]:
             for index in self.listener.track(range(count), "Scoring"):
-                if self.machine.processes == 1:  # several can stop only together
+                if self.machine.can_stop_alone:
                     self.stop.check()
                 yield index
 
