@@ -23,6 +23,12 @@ def stored(arrays: Tree) -> Tree:
     return lax.optimization_barrier(arrays)
 
 
+def stored_in_order(x: Array) -> Array:
+    """`stored` as a matrix in row order. XLA may otherwise write the result of a transposition in
+    the order of its source, and then spend a second pass on the copy."""
+    return stored(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+
+
 def sums(terms: Iterable[Array], axis: int) -> list[Array]:
     """Two or more sums in one pass. Unlike `jnp.sum`, this never writes its terms to memory."""
     terms = tuple(terms)
@@ -43,4 +49,4 @@ def gathered(x: Array, rows: np.ndarray, columns: np.ndarray, images_at: int = 0
     values = lax.gather(
         pixels, places[..., None], numbers, (n, 1, channels), mode="promise_in_bounds"
     )
-    return stored(values * jnp.expand_dims(inside, (images_at, -1)))
+    return stored_in_order(values * jnp.expand_dims(inside, (images_at, -1)))

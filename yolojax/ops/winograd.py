@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from yolojax.ops.fusion import gathered, stored
+from yolojax.ops.fusion import gathered, stored, stored_in_order
 
 TILE, PATCH = 4, 6
 _BY_PIXEL = lax.GatherDimensionNumbers((0, 3), (0, 2), (0, 2))
@@ -70,7 +70,7 @@ def _paste(squares: Array, shape: tuple[int, ...], side: int) -> Array:
             squares, places, _BY_PIXEL, (1, n, 1, squares.shape[3]), mode="promise_in_bounds"
         )
         terms.append(values * (tall & wide)[..., None] if margin else values)
-    return stored(functools.reduce(jnp.add, terms))
+    return stored_in_order(functools.reduce(jnp.add, terms))
 
 
 def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -85,7 +85,7 @@ def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     data, kernel = saved
     products, kernel = stored((_transform(_OUTPUT.T, _cut(stored(dy), TILE)), kernel))
     # Transforming the kernel again is cheaper than a matmul by a transposed one.
-    taps = _transform(_KERNEL, stored(kernel.swapaxes(1, 2)))
+    taps = _transform(_KERNEL, stored_in_order(kernel.swapaxes(1, 2)))
     dx = _paste(_transform(_INPUT.T, products @ taps), dy.shape, PATCH)
     d_kernel = _transform(_KERNEL.T, jnp.einsum("ptc,pto->pco", data, products))
     return stored((dx, d_kernel.reshape(3, 3, *kernel.shape[1:])))

@@ -33,8 +33,10 @@ _DETERMINISTIC: dict[str, str | int] = {
     "xla_gpu_deterministic_ops": True,
     "xla_gpu_per_fusion_autotune_cache_dir": "",
 }
-# What YNNPACK does best. Eigen does the rest: convolutions, and the large matmuls of dense layers.
-_YNNPACK = {"cpu": ("REDUCE",), "planar": ("REDUCE", "INDIVIDUAL_DOT")}
+# What YNNPACK does best. Eigen does the rest: convolutions, and before JAX 0.12 the large matmuls
+# of dense layers.
+_WITH_DOTS = "REDUCE", "INDIVIDUAL_DOT"
+_YNNPACK = {"cpu": _WITH_DOTS[: 1 + (jax.__version_info__ >= (0, 12))], "planar": _WITH_DOTS}
 _LEVEL = "xla_backend_optimization_level"
 _MOST_KEPT = 32  # in memory
 
