@@ -101,7 +101,7 @@ def named(opt_state: optax.OptState) -> Params:
 def restore(fresh: optax.OptState, saved: Mapping[str, ArrayLike]) -> optax.OptState:
     """The inverse of `named`. Whatever `saved` lacks stays fresh."""
 
-    def pick(path: jax.tree_util.KeyPath, array: Array) -> Array:
-        return jnp.array(saved[name]) if (name := _slot_name(path)) in saved else array
+    def pick(path: jax.tree_util.KeyPath, array: ArrayLike) -> ArrayLike:
+        return saved.get(_slot_name(path), array)
 
     return jax.tree.map_with_path(pick, fresh)

@@ -73,13 +73,21 @@ class Metrics(NamedTuple):
 
 def initial_state(model: Detector, variables: Variables, iteration: int = 0) -> TrainState:
     """With no momentum yet. The first step takes over the arrays of `variables`."""
-    learning, apart = recipe_of(model.graph).learning(), Packing({})
-    chain = learning.chain(model.graph, Hyper(), 1, OPS[model.lowering], apart)
+    blank = blank_state(model, variables, iteration)._replace(variables=Variables({}, {}))
+    return jax.tree.map(jnp.array, blank)._replace(variables=variables)
+
+
+def blank_state(model: Detector, variables: Variables, iteration: int) -> TrainState:
+    """`initial_state` with NumPy's arrays, whose zeros take no time or memory."""
+    learning = recipe_of(model.graph).learning()
+    chain = learning.chain(model.graph, Hyper(), 1, OPS[model.lowering], Packing({}))
     shapes = jax.eval_shape(chain.init, variables.params)
-    opt_state = jax.tree.map(lambda like: jnp.array(np.zeros(like.shape, like.dtype)), shapes)
-    scale = LossScale(jnp.array(np.float32(loss_scale.FIRST)), jnp.array(np.int32(0)))
-    done = jnp.array(np.int32(iteration))
-    return TrainState(done, variables, opt_state, scale if model.precision == "float16" else None)
+    opt_state = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+    factor, good, done = cast(
+        list[Array], [np.float32(loss_scale.FIRST), np.int32(0), np.int32(iteration)]
+    )
+    scale = LossScale(factor, good) if model.precision == "float16" else None
+    return TrainState(done, variables, opt_state, scale)
 
 
 def on_device(hyper: Hyper) -> Hyper:

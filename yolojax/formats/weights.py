@@ -51,10 +51,13 @@ def initial_arrays(network: Network, seed: int) -> Arrays:
     """Darknet's starting values. Each layer has its own stream, whichever others get loaded."""
     arrays = {}
     for index, tensor in network.tensors():
-        values = np.full(tensor.shape, tensor.fill, np.float32)
-        if tensor.spread:
-            draws = np.random.default_rng([seed, 0, index]).random(tensor.shape, np.float32)
-            values += (2 * draws - 1) * np.float32(tensor.spread)
+        if tensor.spread:  # in place, since fresh memory takes longer than the arithmetic
+            values = np.random.default_rng([seed, 0, index]).random(tensor.shape, np.float32)
+            values -= 0.5
+            values *= 2 * np.float32(tensor.spread)
+            values += np.float32(tensor.fill)
+        else:
+            values = np.full(tensor.shape, tensor.fill, np.float32)
         arrays[array_name(index, tensor.name)] = values
     return arrays
 

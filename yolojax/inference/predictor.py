@@ -89,10 +89,7 @@ class Forward:
             jax.ShapeDtypeStruct((self.count, *shape), np.float32, sharding=machine.split(0))
             for shape in ([*shapes, (self.capacity, 5)] if self.capacity else shapes)
         )
-        arrays = jax.tree.map(
-            lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=machine.replicated),
-            (self.variables, as_arrays(network.hyper)),
-        )
+        arrays = compiling.described((self.variables, as_arrays(network.hyper)), machine.replicated)
         function = validation_step if self.capacity else eval_step
         return compiling.begin(machine, function, machine.model(network.graph), *arrays, *inputs)
 

@@ -113,9 +113,11 @@ def begin(
         return known
 
 
-def described(tree: Any) -> Any:
+def described(tree: Any, sharding: jax.sharding.Sharding | None = None) -> Any:
     """Shapes, types and placements, which stay valid when a step uses the arrays up."""
-    return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding), tree)
+    return jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding or a.sharding), tree
+    )
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """A run's state on the devices, and the compiled steps that advance it."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -70,19 +70,20 @@ class Learner:
         saved = start.saved and start.saved.checkpoint
         with jax.default_device(machine.local().devices[0]):
             restored = self._restored(start.weights, saved.optimizer if saved else {})
-            self.state = machine.replicate(restored)
-            self._hyper = machine.replicate(steps.on_device(network.hyper))
-            self._key = machine.replicate(jax.random.PRNGKey(self.seed))
+            arrays = restored, steps.as_arrays(network.hyper), jax.random.PRNGKey(self.seed)
+            self._described = compiling.described(arrays, machine.replicated)
+            self.compilation(network.multi_scale.largest)  # while the arrays are being copied
+            self.state, self._hyper, self._key = machine.replicate(arrays)
         self._ema = machine.replicate(
             saved.ema if saved and self.iteration in self.averaged else {}
         )
-        self._described = compiling.described((self.state, self._hyper, self._key))
         self._compiled: dict[Size, Compiled] = {}
 
     def _restored(self, weights: Arrays, slots: Arrays) -> steps.TrainState:
-        state = steps.initial_state(self._model, steps.Variables.of(weights), self.iteration)
+        variables = steps.Variables.sorted_from(weights)
+        state = steps.blank_state(self._model, variables, self.iteration)
         if state.loss_scale and _SCALE_NAMES[0] in slots:
-            saved = (jnp.array(slots[name]) for name in _SCALE_NAMES)
+            saved = (cast(jax.Array, slots[name]) for name in _SCALE_NAMES)
             state = state._replace(loss_scale=LossScale(*saved))
         return state._replace(opt_state=optimizer.restore(state.opt_state, slots))
 
