@@ -40,21 +40,21 @@ def _train(checkout: Path, cfg: object, overrides: tuple[str, ...]) -> subproces
     return _yolojax(checkout, "train", *files, *(f"--set={each}" for each in overrides))
 
 
-def _iteration_seconds(run: subprocess.Popen) -> list[float]:
-    path = next(Path(run.args[run.args.index("--backup") + 1]).glob("*_metrics.jsonl"))
-    return [row["seconds"] for row in read_rows(path) if "seconds" in row]
+def _metrics(run: subprocess.Popen) -> Path | None:
+    return next(Path(run.args[run.args.index("--backup") + 1]).glob("*_metrics.jsonl"), None)
 
 
 def to_first_iteration(checkout: Path, name: str, recipe: str) -> float:
     cfg, overrides = NETWORKS[name]
     began = time.perf_counter()
     with _train(checkout, cfg, (*overrides, f"net.recipe={recipe}")) as run:
-        if not any(line.startswith(" 1: ") for line in run.stdout):
-            raise SystemExit(f"failed: {' '.join(run.args)}")
+        while not _metrics(run):  # the last thing that a run writes before it iterates
+            if run.poll() is not None:
+                raise SystemExit(f"failed: {' '.join(run.args)}")
+            time.sleep(0.05)
         took = time.perf_counter() - began
-        time.sleep(0.5)  # for the metrics file
         run.kill()
-    return took - _iteration_seconds(run)[0]
+    return took
 
 
 def to_first_detection(checkout: Path) -> float:
@@ -72,7 +72,8 @@ def standing_still(checkout: Path) -> str:
     with _train(checkout, *RANDOM) as run:
         times = [time.perf_counter() for line in run.stdout if line.split(":")[0].strip().isdigit()]
     whole = times[-1] - times[0]
-    return f"{whole - sum(_iteration_seconds(run)[1:]):.0f} s of {whole:.0f}"
+    seconds = [row["seconds"] for row in read_rows(_metrics(run)) if "seconds" in row]
+    return f"{whole - sum(seconds[1:]):.0f} s of {whole:.0f}"
 
 
 def main() -> None:

@@ -31,11 +31,11 @@ _NORM = ("scale", "bias", "mean", "variance")
 
 
 class _Statistics(NamedTuple):
-    """Of one use of a layer: its mini-batches' means, and variances that `correction` unbiases."""
+    """Of one use of a layer, for each mini-batch. `factors` make them a mean and a variance."""
 
     mean: Array
     variance: Array
-    correction: float
+    factors: dict[str, float]
 
 
 _Measured = list[_Statistics]
@@ -207,7 +207,9 @@ class Detector(nn.Module):
         )
         # cuDNN normalises with the biased variance, but stores the unbiased one.
         count = x.size // x.shape[-1] // self.together
-        own.measured.append(_Statistics(mean, variance, count / max(count - 1, 1)))
+        share = 1 / count if ops.sums_statistics else 1
+        factors = {"mean": share, "variance": share * count / max(count - 1, 1)}
+        own.measured.append(_Statistics(mean, variance, factors))
         return y
 
     def _dropout_seeds(self, position: Array | int) -> dict[int, Array]:
@@ -244,7 +246,7 @@ class Detector(nn.Module):
             latest = []
             for use in range(count):
                 rows = [getattr(u[use], name).reshape(self.together, -1) for _, name, u in entries]
-                factors = [1 if name == "mean" else u[use].correction for _, name, u in entries]
+                factors = [u[use].factors[name] for _, name, u in entries]
                 latest.append(
                     stored(jnp.concatenate(rows, 1)) * np.array(factors, np.float32).repeat(sizes)
                 )

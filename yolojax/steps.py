@@ -65,6 +65,15 @@ class TrainState(NamedTuple):
     loss_scale: LossScale | None = None
 
 
+class Packed(NamedTuple):
+    """An `opt_state` that stays as `optimizer.packing` joins it, from one step to the next.
+
+    On a CPU, cutting it apart again would take a fifth of the time to compile the step.
+    """
+
+    slots: optax.OptState
+
+
 class Metrics(NamedTuple):
     loss: Array
     applied: Array  # False if the update was not finite, and so was skipped
@@ -148,7 +157,9 @@ def train_step(
         summed = jax.tree.map(jnp.add, summed, kept_apart(packing.pack(gradients)))
         return (summed, statistics.pack(batch_stats)), cost
 
-    weights, opt_state = kept_apart(packing.pack((params, state.opt_state)))
+    stays_packed = isinstance(state.opt_state, Packed)
+    slots = state.opt_state.slots if stays_packed else packing.pack(state.opt_state)
+    weights, opt_state = kept_apart((packing.pack(params), slots))
     start = (
         jax.tree.map(jnp.zeros_like, weights),
         kept_apart(statistics.pack(state.variables.batch_stats)),
@@ -169,7 +180,8 @@ def train_step(
     updated, batch_stats = jax.tree.map(functools.partial(jnp.where, applied), new, old)
     if ops.largest_packed:  # a GPU would rather choose and cut in one kernel
         updated, batch_stats = kept_apart((updated, batch_stats))
-    weights, opt_state = packing.unpack(updated)
+    weights = packing.unpack(updated[0])
+    opt_state = Packed(updated[1]) if stays_packed else packing.unpack(updated[1])
     variables = Variables(weights, statistics.unpack(batch_stats))
     rescaled = jnp.zeros((), bool)
     if scale:

@@ -28,7 +28,11 @@ def assert_twins(name, arrays, *static, tolerance=1e-4, lowerings=("cpu", "plana
             results, pull_back = jax.vjp(
                 lambda *a: getattr(OPS[lowering], name)(*a, *static), *arrays
             )
-            return results, pull_back(jax.tree.map(lambda y: noise(*y.shape, seed=1), results))
+            gradients = pull_back(jax.tree.map(lambda y: noise(*y.shape, seed=1), results))
+            if name == "batch_norm" and OPS[lowering].sums_statistics:
+                count = np.prod(arrays[0].shape[:3])
+                results = results[0], results[1] / count, results[2] / count
+            return results, gradients
 
         return jax.tree.leaves(both(*arrays))
 

@@ -23,6 +23,7 @@ def bias_and_activate(
 def batch_norm(
     x: Float[Array, "n h w c"], scale: Float[Array, " c"], bias: Float[Array, " c"], activation: str
 ) -> tuple[Float[Array, "n h w c"], Float[Array, " c"], Float[Array, " c"]]:
+    """With the mean and variance times the count of values: `Ops.sums_statistics`."""
     return _fused(x, scale, bias, activation)
 
 
@@ -35,13 +36,13 @@ def _forward(
     x: Array, scale: Array, bias: Array, activation: str
 ) -> tuple[_Results, tuple[Array, ...]]:
     """Each stored vector is a kernel to compile, so the large loops work most of them out."""
-    rows = stored(stored(x).reshape(-1, x.shape[-1]))
-    mean = stored(rows.sum(0) * (1 / len(rows)))
-    centred = stored(rows - mean)
-    variance = stored((centred * centred).sum(0) * (1 / len(rows)))
-    inverse = inverse_deviation(variance)
+    rows, share = stored(stored(x).reshape(-1, x.shape[-1])), x.shape[-1] / x.size
+    total = stored(rows.sum(0))
+    centred = stored(rows - total * share)
+    squares = stored((centred * centred).sum(0))
+    inverse = inverse_deviation(squares * share)
     y = ACTIVATIONS[activation](centred * (scale * inverse) + bias)
-    return (stored(y).reshape(x.shape), mean, variance), (centred, scale, bias, inverse)
+    return (stored(y).reshape(x.shape), total, squares), (centred, scale, bias, inverse)
 
 
 def _backward(activation: str, saved: tuple[Array, ...], cotangents: _Results) -> _Results:

@@ -31,20 +31,20 @@ def batch_norm(
         return batchnorm_cpu.batch_norm(x, scale, bias, activation)
     # A row for each channel: LLVM would unroll shorter loops, and take long over the result.
     planes = stored(to_planes(x))
-    y, mean, variance = _fused(planes.reshape(len(planes), -1), scale, bias, activation)
-    return from_planes(y.reshape(planes.shape), x.shape[1]), mean, variance
+    y, total, squares = _fused(planes.reshape(len(planes), -1), scale, bias, activation)
+    return from_planes(y.reshape(planes.shape), x.shape[1]), total, squares
 
 
 def _forward(
     x: Array, scale: Array, bias: Array, activation: str
 ) -> tuple[_Results, tuple[Array, ...]]:
     x, share = stored(x), 1 / x.shape[1]
-    mean = x.sum(1) * share
-    centred = stored(x - mean[:, None])
-    variance = (centred * centred).sum(1) * share
-    inverse = batchnorm_cpu.inverse_deviation(variance)
+    total = stored(x.sum(1))
+    centred = stored(x - total[:, None] * share)
+    squares = stored((centred * centred).sum(1))
+    inverse = batchnorm_cpu.inverse_deviation(squares * share)
     y = ACTIVATIONS[activation](centred * (scale * inverse)[:, None] + bias[:, None])
-    return (stored(y), mean, variance), (centred, scale, bias, inverse)
+    return (stored(y), total, squares), (centred, scale, bias, inverse)
 
 
 def _backward(activation: str, saved: tuple[Array, ...], cotangents: _Results) -> _Results:

@@ -32,6 +32,8 @@ class Ops(NamedTuple):
     max_pool: Callable[[Array, int, conv.Pair, conv.Pair], Array]
     orthogonalised: Callable[[dict[Names, Array]], dict[Names, Array]] = orthogonal.orthogonalised
     half: bool = False  # whether it computes in 16 bits; a CPU would gain nothing, and only rounds
+    # Whether `batch_norm` leaves its statistics undivided, which saves two kernels a layer.
+    sums_statistics: bool = False
     largest_packed: int = 0  # values in a kernel that the update joins with others
 
 
@@ -52,6 +54,7 @@ OPS: dict[Lowering, Ops] = {
         batchnorm_cpu.batch_norm,
         batchnorm_cpu.bias_and_activate,
         pooling_sliced.max_pool,
+        sums_statistics=True,
         largest_packed=_LARGEST_PACKED_ON_A_CPU,
     ),
     "planar": Ops(
@@ -59,6 +62,7 @@ OPS: dict[Lowering, Ops] = {
         batchnorm_planar.batch_norm,
         batchnorm_planar.bias_and_activate,
         pooling_sliced.max_pool,
+        sums_statistics=True,
         largest_packed=_LARGEST_PACKED_ON_A_CPU,
     ),
 }

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from yolojax.ops.fusion import stored
 
 Tree = TypeVar("Tree")
+Values = Any  # JAX's array or NumPy's, which stays what it is
 Names = tuple[str, ...]
 
 
@@ -25,7 +27,7 @@ class Packing:
     """
 
     def __init__(
-        self, like: Mapping[str, Array], kind: Callable[[str], Hashable] = str, largest: int = 0
+        self, like: Mapping[str, Values], kind: Callable[[str], Hashable] = str, largest: int = 0
     ) -> None:
         groups: dict[Hashable, dict[str, tuple[int, ...]]] = collections.defaultdict(dict)
         shapes = {name: array.shape * (array.ndim > 1) for name, array in like.items()}
@@ -64,20 +66,23 @@ class Packing:
         shapes = self._groups[first]
         return {tuple(run): shape for shape, run in itertools.groupby(shapes, shapes.__getitem__)}
 
-    def _pack(self, arrays: dict[str, Array]) -> dict[str, Array]:
-        return {
-            first: jnp.concatenate([arrays[name].ravel() for name in shapes])
-            if len(shapes) > 1
-            else arrays[first]
-            for first, shapes in self._groups.items()
-            if first in arrays
-        }
+    def _pack(self, arrays: dict[str, Values]) -> dict[str, Values]:
+        packed = {}
+        for first, shapes in self._groups.items():
+            if len(shapes) > 1 and first in arrays:
+                join = np.concatenate if isinstance(arrays[first], np.ndarray) else jnp.concatenate
+                packed[first] = join([arrays[name].ravel() for name in shapes])
+            elif first in arrays:
+                packed[first] = arrays[first]
+        return packed
 
-    def _unpack(self, arrays: dict[str, Array]) -> dict[str, Array]:
+    def _unpack(self, arrays: dict[str, Values]) -> dict[str, Values]:
         parts = dict(arrays)
         for first, shapes in self._groups.items():
             if len(shapes) > 1 and first in arrays:
-                pieces = lax.split(arrays[first], [math.prod(shape) for shape in shapes.values()])
+                vector, sizes = arrays[first], [math.prod(shape) for shape in shapes.values()]
+                split: Any = np.split if isinstance(vector, np.ndarray) else jnp.split
+                pieces = split(vector, list(itertools.accumulate(sizes[:-1])))
                 for (name, shape), piece in zip(shapes.items(), pieces, strict=True):
                     parts[name] = piece.reshape(shape)
         return parts
@@ -89,7 +94,7 @@ def kept_apart(tree: Tree) -> Tree:
     return jax.tree.map(lambda array: stored(array) if array.ndim == 1 else array, tree)
 
 
-def _each_dict(function: Callable[[dict[str, Array]], Any], tree: Tree) -> Tree:
+def _each_dict(function: Callable[[dict[str, Values]], Any], tree: Tree) -> Tree:
     def is_dict(node: object) -> bool:
         return isinstance(node, dict)
 

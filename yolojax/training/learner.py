@@ -13,6 +13,7 @@ from yolojax import optimizer, steps
 from yolojax.display.listener import Listener
 from yolojax.formats.weights import Arrays
 from yolojax.ops.loss_scale import LossScale
+from yolojax.ops.lowering import OPS
 from yolojax.recipes import recipe_of
 from yolojax.runtime import compiling
 from yolojax.runtime.compilations import Compilation
@@ -67,6 +68,8 @@ class Learner:
         self._leading, self.slots = places.shape, places[:, machine.share(places.shape[1])]
         self._recipe = recipe_of(network.graph)
         self.averaged = self._recipe.averaged(network)
+        params = steps.Variables.sorted_from(start.weights).params
+        self._packing = optimizer.packing(network.graph, params, OPS[self._model.lowering])
         saved = start.saved and start.saved.checkpoint
         with jax.default_device(machine.local().devices[0]):
             restored = self._restored(start.weights, saved.optimizer if saved else {})
@@ -85,7 +88,10 @@ class Learner:
         if state.loss_scale and _SCALE_NAMES[0] in slots:
             saved = (cast(jax.Array, slots[name]) for name in _SCALE_NAMES)
             state = state._replace(loss_scale=LossScale(*saved))
-        return state._replace(opt_state=optimizer.restore(state.opt_state, slots))
+        opt_state = optimizer.restore(state.opt_state, slots)
+        if self.machine.on_cpu:
+            opt_state = steps.Packed(self._packing.pack(opt_state))
+        return state._replace(opt_state=opt_state)
 
     def compilation(self, size: Size) -> Compilation:
         """Any thread may ask."""
@@ -142,13 +148,15 @@ class Learner:
 
     def snapshot(self) -> Snapshot:
         """On an accelerator it returns at once: the copy is made there, behind the queued steps."""
-        state = self.state
-        slots = optimizer.named(state.opt_state)
-        slots |= zip(_SCALE_NAMES, state.loss_scale or (), strict=False)
-        live = state.variables.params | state.variables.batch_stats, slots, self._ema
+        _, variables, opt_state, scale = self.state
+        live = variables.params | variables.batch_stats, opt_state, scale, self._ema
         if len(self.machine.devices) > 1:
             live = jax.tree.map(lambda array: array.addressable_data(0), live)
-        arrays, slots, ema = _copy_on_host(live) if self.machine.on_cpu else _copy_on_device(live)
+        copy = _copy_on_host if self.machine.on_cpu else _copy_on_device
+        arrays, opt_state, scale, ema = copy(live)
+        if isinstance(opt_state, steps.Packed):
+            opt_state = self._packing.unpack(opt_state.slots)
+        slots = optimizer.named(opt_state) | dict(zip(_SCALE_NAMES, scale or (), strict=False))
         return Snapshot(self.iteration, {name: arrays[name] for name in self._names}, slots, ema)
 
 
