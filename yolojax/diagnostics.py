@@ -1,7 +1,6 @@
 """Problems with the user's input: where they are, their cause and their fix."""
 
 import contextlib
-import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -123,12 +122,33 @@ class Problems:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A fix that names the known word nearest to `word`, or "" if none is near."""
-    lowered = {candidate.lower(): candidate for candidate in known}
-    typed = word[:100].lower()
-    longer = [candidate for candidate in lowered if len(typed) > 2 and candidate.startswith(typed)]
-    near = longer if len(longer) == 1 else difflib.get_close_matches(typed, lowered, n=1)
-    return f"did you mean {lowered[near[0]]}?" if near else ""
+    """A fix that names the known word of which `word` is a slip or the start, or else ""."""
+    plain = {_letters(candidate): candidate for candidate in known}
+    typed = _letters(word[:100])
+    longer = [candidate for candidate in plain if len(typed) > 2 and candidate.startswith(typed)]
+    slips = {candidate: _slips(typed, candidate) for candidate in plain}
+    near = [each for each in plain if slips[each] <= (len(typed) > 3) + (len(typed) > 8)]
+    if typed not in plain and len(longer) == 1:
+        near = longer
+    return f"did you mean {plain[min(near, key=slips.__getitem__)]}?" if near else ""
+
+
+def _letters(word: str) -> str:
+    return word.lower().replace("-", "").replace("_", "")
+
+
+def _slips(typed: str, meant: str) -> int:
+    """How many letters were added, dropped, changed or swapped with the next."""
+    rows = [list(range(len(meant) + 1))]
+    for i, letter in enumerate(typed):
+        row = [i + 1]
+        for j, other in enumerate(meant):
+            costs = [rows[i][j] + (letter != other), rows[i][j + 1] + 1, row[j] + 1]
+            if i and j and (typed[i - 1], letter) == (other, meant[j - 1]):
+                costs.append(rows[i - 1][j - 1] + 1)
+            row.append(min(costs))
+        rows.append(row)
+    return rows[-1][-1]
 
 
 def excerpt(text: str, limit: int = 60) -> str:

@@ -1,13 +1,16 @@
 """Optional features, whose libraries come with an extra of the package."""
 
 import importlib.util
+import re
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from yolojax.diagnostics import refusal
 
 _MODULES = {"coco": "pycocotools", "onnx": "onnx", "tensorboard": "tensorboardX"}
+_BARE = re.compile(r"[\w:\\/.-]+")
 
 
 def install_line(extra: str) -> str:
@@ -17,7 +20,22 @@ def install_line(extra: str) -> str:
         target = ["--editable", f"{checkout}[{extra}]"]
     else:
         target = [f"yolojax[{extra}]"]
-    return shlex.join([sys.executable, "-m", "pip", "install", *target])
+    return pip_line(*target)
+
+
+def pip_line(*arguments: str) -> str:
+    program = sys.executable
+    # PowerShell takes a quoted program for plain text, and cmd has no other way to keep a space.
+    if sys.platform == "win32" and not _BARE.fullmatch(program):
+        program = "python"
+    return command_line([program, "-m", "pip", "install", *arguments])
+
+
+def command_line(words: Iterable[str]) -> str:
+    """Quoted for this system's shell: on Windows, for both cmd and PowerShell."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    return " ".join(word if _BARE.fullmatch(word) else f'"{word}"' for word in words)
 
 
 def require(extra: str, feature: str) -> None:

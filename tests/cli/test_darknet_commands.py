@@ -117,7 +117,7 @@ def test_train_names_its_files_up_to_the_first_dot(project):
 
 def test_usage_errors(project):
     assert "did you mean -dont_show?" in refuse(
-        "detector", "train", "obj.data", "net.cfg", "-dontshow"
+        "detector", "train", "obj.data", "net.cfg", "-dont_shwo"
     )
     assert "did you mean train?" in refuse("detector", "trian")
     assert "DATA CFG WEIGHTS" in refuse("detector", "map", "obj.data", "net.cfg")

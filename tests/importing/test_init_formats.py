@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from exports import BOX, Made, coco, labelled, picture, refused, voc, voc_object
 from PIL import Image
 
 from yolojax.data.images import read_image
+from yolojax.importing.formats import FORMATS
 
 ROW = [[0, *BOX]]
 
@@ -240,7 +242,8 @@ def test_a_large_or_cut_coco_file_is_not_passed_over(monkeypatch):
     write("set/val.json", coco(["1.jpg"]))
     train = json.loads(coco(["1.jpg"])) | {"filler": " " * 999}
     write("set/train.json", text := json.dumps(train, sort_keys=True))
-    monkeypatch.setattr("yolojax.importing.sources._SNIFFED", 500)
+    short = replace(FORMATS["coco"].sign, reach=500)
+    monkeypatch.setitem(FORMATS, "coco", replace(FORMATS["coco"], sign=short))
     assert Made().split == (["train/1.jpg"], ["val/1.jpg"])
     shutil.rmtree("out")
     write("set/train.json", text[:120])
@@ -406,7 +409,7 @@ def test_what_is_no_data_set_is_explained():
     assert "no such file or folder" in refused()
     write("set/export.zip", b"PK\x03\x04")
     assert "unpack it first" in refused()
-    assert "unpack it first" in refused(source="set/export.zip")
+    assert "cut short" in refused(source="set/export.zip")
     picture("set/a.jpg")
     write("set/cvat.xml", "<annotations/>")
     assert "found 1 images, and no labels in a known format (cvat.xml" in refused()

@@ -1,5 +1,6 @@
 """Published weights by name, from a server on the loopback address."""
 
+import hashlib
 import http.server
 import os
 import shutil
@@ -164,3 +165,12 @@ def test_training_from_nothing_names_a_backbone_only_if_it_fits(project):
     assert "--weights yolov7-tiny.conv.87" in plan("yolov7-tiny.cfg").start.summary
     Path("mine.cfg").write_text(Path("mine.cfg").read_text().replace("leaky", "mish", 1))
     assert "backbone would help, if this cfg has one" in plan("mine.cfg").start.summary
+
+
+def test_a_download_with_another_checksum_is_used_with_a_warning(server, monkeypatch):
+    assert "SHA-256" in succeed(*CHECK).err
+    (server.cache / BACKBONE).unlink()
+    monkeypatch.setitem(
+        downloads.SHA256, BACKBONE, hashlib.sha256(server.files[BACKBONE]).hexdigest()
+    )
+    assert "SHA-256" not in succeed(*CHECK).err

@@ -4,18 +4,24 @@
 """
 
 import contextlib
+import io
 import os
+import re
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
+
+from yolojax.formats import kinds
 
 if __name__ == "__main__":
     import atheris
 
     atheris.instrument_imports(include=["yolojax"]).__enter__()
 
-from exports import coco, voc
+from exports import CORNERS, coco, voc
 from helpers import CFG, REFERENCE, ROOT, network_of
+from other_formats import WRITERS
 
 from yolojax.cfg.build import read_cfg
 from yolojax.cfg.summary import layer_table
@@ -23,11 +29,11 @@ from yolojax.cfg.training_checks import check_training
 from yolojax.data.dataset import Scanner, Tolerance
 from yolojax.diagnostics import Problems
 from yolojax.display.listener import Listener
-from yolojax.formats.atomic import write_text
+from yolojax.formats.outputs import write_text
 from yolojax.formats.weights import read_weights
+from yolojax.importing.archives import unpacked
 from yolojax.importing.collection import Collection
-from yolojax.importing.named_sources import collect_coco, collect_voc
-from yolojax.importing.numbered_sources import collect_ultralytics
+from yolojax.importing.formats import FORMATS
 from yolojax.importing.placing import Geometry, place_boxes
 from yolojax.importing.survey import Survey
 from yolojax.project.inputs import Inputs, Sources
@@ -40,7 +46,7 @@ def cfg(problems):
     found = read_cfg("input.txt", problems)
     check_training(found, problems)
     list(layer_table(found.network))
-    write_text(Path("effective.cfg"), found.effective_text())
+    write_text(Path("effective.cfg"), found.effective_text(), kinds.CFG)
     assert read_cfg("effective.cfg").network.hyper == found.network.hyper
 
 
@@ -72,11 +78,14 @@ def labels(problems):
     assert ((boxes[:, 1:] > 0) & (boxes[:, 1:] <= 1)).all()
 
 
-def described(reader):
+def described(name):
     def parser(problems):
+        content = Path("input.txt").read_bytes()
+        for pattern in FORMATS[name].sign.patterns:
+            re.search(pattern, content)
         survey = Survey(os.getcwd(), [], [os.path.abspath("input.ppm")])
         collection = Collection(survey, Tolerance(), problems)
-        reader([os.path.abspath("input.txt")], collection)
+        FORMATS[name].collect([os.path.abspath("input.txt")], collection)
         frames = [(item, Geometry((100, 50), 6)) for item in collection.items]
         place_boxes(frames, collection, None, keep_difficult=False)
         for item in collection.items:
@@ -86,14 +95,32 @@ def described(reader):
     return parser
 
 
+def archive(_):
+    with unpacked("input.txt", Path.cwd(), Listener()) as folder:
+        assert os.listdir(os.path.dirname(folder)) == ["zip"]
+
+
+def zipped():
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
+        file.writestr(zipfile.ZipInfo("a/b.txt"), "0 .5 .5 .5 .5", zipfile.ZIP_DEFLATED)
+        file.writestr(zipfile.ZipInfo("c.txt"), "cat")
+    return content.getvalue()
+
+
+def sample(writer):
+    return next(writer({"input.ppm": [("cat", CORNERS)]}, (100, 50)))[1].encode()
+
+
 PARSERS = {
+    **{name: (described(name), sample(writer)) for name, writer in WRITERS.items()},
+    "zip": (archive, zipped()),
     "voc": (
-        described(collect_voc),
+        described("voc"),
         b'<?xml version="1.0" encoding="latin-1"?>' + voc(filename="input.ppm").encode(),
     ),
-    "coco": (described(collect_coco), coco(["input.ppm"], segmentation=[[1, 2, 3, 4]]).encode()),
+    "coco": (described("coco"), coco(["input.ppm"], segmentation=[[1, 2, 3, 4]]).encode()),
     "yaml": (
-        described(collect_ultralytics),
+        described("ultralytics"),
         b'path: .\ntrain: [one.list]\nval: "a/b" # c\nnc: 2\nnames:\n  0: &a cat\n  1: *a\n',
     ),
     "cfg": (cfg, (REFERENCE / "training/leaky-ciou-steps/net.cfg").read_bytes()),

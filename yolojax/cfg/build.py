@@ -16,6 +16,7 @@ from yolojax.spec.network import (
     Network,
     SectionKind,
 )
+from yolojax.spec.other_names import ABSENT
 from yolojax.spec.settings import Suppression
 
 
@@ -88,7 +89,7 @@ def parse_section(section: Section, problems: Problems) -> list[Any]:
 
 
 def _refuse_section(section: Section, problems: Problems) -> None:
-    if section.name in UNSUPPORTED_SECTIONS:
+    if section.name in UNSUPPORTED_SECTIONS or section.name in ABSENT:
         problem, fix = f"[{section.name}] layers are not supported", "use a cfg without them"
     else:
         problem = f"unknown section {excerpt(f'[{section.name}]')}"

@@ -1,5 +1,7 @@
 """Whether the values of a cfg, each fine alone, make sense together."""
 
+import itertools
+
 from yolojax.cfg.sections import Section
 from yolojax.diagnostics import Location, Problems
 from yolojax.formats.text import Entry
@@ -8,6 +10,7 @@ from yolojax.spec.heads import Head, Yolo
 from yolojax.spec.hyper import HeadHyper, YoloHyper
 from yolojax.spec.layers import Convolutional
 from yolojax.spec.network import HEAD_SECTIONS, Network
+from yolojax.spec.other_names import SYNONYMS
 from yolojax.spec.settings import Sampling, Size
 
 MOST_WEIGHTS = 4 * 10**9
@@ -17,6 +20,11 @@ _ROOMY = (3 * 2**12,) * 2  # a size that every real network's stride divides
 def repair(sections: list[Section], problems: Problems) -> None:
     """Rewrite values whose intent is clear, so that the effective cfg carries the repair too."""
     net = sections[0]
+    for section, key in itertools.product(sections, SYNONYMS):
+        if ours := SYNONYMS[key].get((theirs := section.value(key) or "").lower()):
+            problem = f"{key}={theirs} is read as {ours}, though Darknet would misread it"
+            problems.warn(section.place(key), problem, f"write {ours}", f"synonym-{theirs}")
+            section.entries[key] = Entry(ours, section.place(key))
     for key in ("saturation", "exposure"):
         if (value := net.value(key)) and "0" in value and not value.strip("0."):
             problem = f"{key}=0 would blank the images, so it is read as 1, which is off"

@@ -8,16 +8,31 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from yolojax.data.dataset import Tolerance
-from yolojax.diagnostics import did_you_mean
-from yolojax.formats.text import JSON, recognise
+from yolojax.diagnostics import InputError, did_you_mean
+from yolojax.formats.kinds import Kind
+from yolojax.formats.outputs import prepare_output
 from yolojax.project.inputs import Sources
 from yolojax.recipes import RECIPES
 from yolojax.runtime.server import LOOPBACK, Address
 
 Number = TypeVar("Number", int, float)
 
-# What other trainers take as flags.
-_CFG_KEYS = {"--epochs": "max_batches", "--batch": "batch", "--lr": "learning_rate"}
+# Other tools' flags: our own names for them, and those that are cfg keys here.
+_OUR_FLAGS = {
+    "conf": "--thresh", "confthres": "--thresh", "confidence": "--thresh", "threshold": "--thresh",
+    "iou": "--nms --iou-thresh", "iouthres": "--nms --iou-thresh", "nmsthresh": "--nms",
+    "gpu": "--devices", "gpus": "--devices", "config": "--cfg", "model": "--cfg",
+    "output": "--out --backup", "out": "--backup", "project": "--out --backup",
+    "savetxt": "--save-labels", "nosave": "--no-draw", "half": "--precision", "amp": "--precision",
+    "numworkers": "--workers", "pretrained": "--weights", "savedir": "--out --backup",
+}  # fmt: skip
+_CFG_KEYS = {
+    "epochs": "max_batches", "iterations": "max_batches", "maxbatches": "max_batches",
+    "batch": "batch", "batchsize": "batch", "lr": "learning_rate", "lr0": "learning_rate",
+    "learningrate": "learning_rate", "momentum": "momentum", "weightdecay": "decay",
+    "img": "width height", "imgsz": "width height", "imgsize": "width height",
+    "size": "width height", "width": "width", "height": "height",
+}  # fmt: skip
 
 
 class Parser(argparse.ArgumentParser):
@@ -26,15 +41,28 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str | None, **options: Any) -> None:
         super().__init__(prog, description=description, allow_abbrev=False, **options)
 
+    @property
+    def flags(self) -> list[str]:
+        return list(self._option_string_actions)
+
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
-        flags = self._option_string_actions
+        flags = self.flags
         for word in argv:
             flag = word.partition("=")[0]
             if flag.startswith("-") and flag.lstrip("-")[:1].isalpha() and flag not in flags:
-                key = _CFG_KEYS.get(flag) if "--set" in flags else None
-                hint = f"use --set net.{key}=N" if key else did_you_mean(flag, flags)
-                self.error(f"unknown flag {flag}; {hint or 'see --help'}")
+                self.error(f"unknown flag {flag}; {self._hint(flag) or 'see --help'}")
         return self.parse_intermixed_args(argv)
+
+    def _hint(self, flag: str) -> str:
+        name = re.sub("[-_]", "", flag.lower())
+        if name in _CFG_KEYS and "--set" in self.flags:
+            return "use " + " ".join(f"--set net.{key}=N" for key in _CFG_KEYS[name].split())
+        if ours := [each for each in _OUR_FLAGS.get(name, "").split() if each in self.flags]:
+            return f"use {ours[0]}"
+        near = did_you_mean(flag, self.flags)
+        # A whole word, such as --save or --name, is no slip for a flag that only starts with it.
+        is_part = re.search(rf"-{re.escape(flag.lstrip('-'))}[-_]", near) or name == "name"
+        return "" if is_part else near
 
     def error(self, message: str) -> NoReturn:
         if self.epilog and message.startswith(("the following", "unrecognized")):
@@ -79,23 +107,18 @@ def address(text: str) -> Address:
     return Address(match[1] or match[2] or LOOPBACK, int(match[3]))
 
 
-def json_output(text: str) -> Path:
-    """Replaces only JSON, so that a slip cannot cost a cfg, a list or a model."""
-    path = Path(text)
-    try:
-        if path.is_file() and path.suffix != ".json" and path.parent != Path("/dev"):
-            with path.open("rb") as file:
-                head = file.read(64)
-            if head.strip(b"[] \r\n") and recognise(head) != JSON:
-                raise argparse.ArgumentTypeError(
-                    f"{text} exists and is not JSON; choose another name"
-                )
-        if path.is_dir():
-            raise argparse.ArgumentTypeError(f"{text} is a folder; name a file")
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise argparse.ArgumentTypeError(f"{text} cannot be written: {error.strerror}") from None
-    return path
+def output(kind: Kind) -> Callable[[str], Path]:
+    """A file to write. It is refused at once if something else has that name."""
+
+    def parse(text: str) -> Path:
+        try:
+            prepare_output(Path(text), kind)
+        except InputError as error:
+            found = error.diagnostics[0]
+            raise argparse.ArgumentTypeError(f"{text}: {found.problem}; {found.fix}") from None
+        return Path(text)
+
+    return parse
 
 
 def add_files(parser: Parser, required: Sequence[str] = ()) -> None:

@@ -6,8 +6,10 @@ from yolojax.cfg.summary import bflops, layer_table
 from yolojax.cli import arguments
 from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
+from yolojax.data.anchor_checks import check_anchors
 from yolojax.diagnostics import Diagnostic, Location
-from yolojax.formats.atomic import write_json
+from yolojax.formats import kinds
+from yolojax.formats.outputs import write_json
 from yolojax.formats.weights import check_header, read_weights
 from yolojax.project.inputs import Inputs
 from yolojax.recipes import recipe_of
@@ -20,7 +22,7 @@ def build_parser() -> Parser:
     arguments.add_sources(parser)
     parser.add_argument(
         "--json",
-        type=arguments.json_output,
+        type=arguments.output(kinds.CHECK),
         metavar="FILE",
         help="write the counts and diagnostics there too",
     )
@@ -40,6 +42,8 @@ def run(argv: Sequence[str], console: Console) -> None:
         report["bflops"] = bflops(inputs.cfg.network)
     train = inputs.dataset("train", training=True)
     valid = inputs.scoring_sets()[0] if inputs.has("valid") else None
+    if train and inputs.cfg and not recipe_of(inputs.cfg.network.graph).fits_anchors(inputs.cfg):
+        check_anchors(inputs.cfg, train, inputs.problems)
     if train and valid:
         inputs.check_overlap(train, valid)
     for split, dataset in (("train", train), ("valid", valid)):
@@ -55,7 +59,9 @@ def run(argv: Sequence[str], console: Console) -> None:
             console.say(f"{args.weights}: {_describe_weights(inputs.weights_file(), inputs)}")
     found = inputs.problems.diagnostics
     if args.json:
-        write_json(args.json, report | {"diagnostics": [_as_json(each) for each in found]})
+        write_json(
+            args.json, report | {"diagnostics": [_as_json(each) for each in found]}, kinds.CHECK
+        )
     inputs.conclude()
     console.say(f"No errors, and {len(found)} warning{'s' * (len(found) != 1)}")
 

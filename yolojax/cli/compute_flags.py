@@ -99,6 +99,9 @@ def starter(
 
 def start_jax(compute: Compute, listener: Listener, *, training: bool = False) -> "Machine":
     from yolojax.runtime import nvidia
+
+    if stale := nvidia.stale_plugin():  # first, since JAX may not even start with it
+        listener.warn(stale)
     from yolojax.runtime.process import prepare_process
 
     if compute.cluster:
@@ -106,6 +109,6 @@ def start_jax(compute: Compute, listener: Listener, *, training: bool = False) -
     machine = prepare_process(compute, training=training)
     precision = "" if training else f", in {machine.describe_precision()}"  # a run says its own
     listener.note(f"Device: {machine}{precision}")
-    if machine.on_cpu and (warning := nvidia.unused_card()):
+    if machine.on_cpu and not stale and (warning := nvidia.unused_card()):
         listener.warn(warning)
     return machine

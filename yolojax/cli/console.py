@@ -1,11 +1,13 @@
 """Printing. Darknet's lines and results go to standard output, the rest to standard error."""
 
 import contextlib
+import logging
 import os
 import re
 import sys
 import time
 from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import Self, TextIO
 
@@ -13,9 +15,10 @@ from rich.console import Console as Terminal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, Task, TaskID, TextColumn
 from rich.text import Text
 
-from yolojax.diagnostics import Diagnostic
+from yolojax.diagnostics import Diagnostic, InputError
 from yolojax.display.darknet_lines import IterationFigures, iteration_line, score_lines
 from yolojax.display.listener import Listener
+from yolojax.formats import kinds, outputs
 from yolojax.scoring.darknet_map import Score
 
 _SECONDS_BEFORE_A_BAR = 1.0
@@ -50,8 +53,11 @@ class Console(Listener):
         self._training: TaskID | None = None
         self._shown: IterationFigures | None = None
         self._map = ""
+        self._log: Path | None = None
+        self.shown_as: dict[str, str] = {}  # temporary paths, and the user's names for them
 
     def __enter__(self) -> Self:
+        outputs.notes.addFilter(self._show_record)
         return self
 
     def __exit__(
@@ -60,8 +66,33 @@ class Console(Listener):
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
+        if isinstance(error, InputError | OSError):  # `main` prints it
+            self._copy(str(error))
+        outputs.notes.removeFilter(self._show_record)
         self._training = None
         self._close_bars()
+
+    def _show_record(self, record: logging.LogRecord) -> bool:
+        self.note(record.getMessage())
+        return False
+
+    def copy_to(self, log: Path) -> None:
+        """Every line from now on, with Darknet's for each iteration even if a bar is shown."""
+        outputs.write_bytes(log, kinds.MARK + b"\n", kinds.LOG)
+        self._log = log
+
+    def as_shown(self, text: str) -> str:
+        for temporary, name in self.shown_as.items():
+            text = text.replace(temporary, name)
+        return text
+
+    def _copy(self, text: str) -> None:
+        try:
+            if self._log:
+                outputs.append_text(self._log, f"{text}\n")
+        except OSError as error:
+            log, self._log = self._log, None
+            self.note(f"{log}: warning: the log ends here: {error.strerror}")
 
     def say(self, text: str) -> None:
         self._write(text, sys.stdout)
@@ -84,6 +115,8 @@ class Console(Listener):
         if not self._terminal:
             self.say(iteration_line(report))
             return
+        if report is not self._shown:
+            self._copy(iteration_line(report))
         self._shown = report
         figures = (
             f"loss {report.average_loss:.3f}{self._map} "
@@ -134,6 +167,7 @@ class Console(Listener):
             self._close_bars()
 
     def _write(self, text: str, stream: TextIO) -> None:
+        self._copy(text := self.as_shown(text))
         if self._bars and stream.isatty():
             printable = _CONTROL.sub("?", text).encode(errors="backslashreplace").decode()
             with contextlib.suppress(OSError, UnicodeError):

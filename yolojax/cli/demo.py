@@ -11,6 +11,8 @@ from yolojax.data.shapes import write_dataset
 from yolojax.diagnostics import refusal
 from yolojax.display.draw import contact_sheet, draw_detections, write_picture
 from yolojax.display.listener import Listener
+from yolojax.formats import kinds
+from yolojax.formats.outputs import write_text
 from yolojax.inference import loading
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.run_files import RunFiles
@@ -48,7 +50,7 @@ def run(argv: Sequence[str], console: Console) -> None:
             str(folder), "the folder holds files that are not the demo's", "pass another --out"
         )
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARK).touch()
+    write_text(folder / _MARK, "", kinds.PLAIN)
     console.note(f"Drawing {TRAIN_IMAGES + VALID_IMAGES} images of shapes in {folder}")
     data = write_dataset(folder, TRAIN_IMAGES, VALID_IMAGES)
     overrides = (f"net.max_batches={ITERATIONS}", *arguments.overrides_from(args))

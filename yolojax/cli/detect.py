@@ -1,6 +1,7 @@
 """Detect objects in images, folders or videos. With no files named, uses the latest run here."""
 
 import argparse
+import collections
 import contextlib
 import itertools
 import os
@@ -11,15 +12,19 @@ from typing import TYPE_CHECKING
 from yolojax.cli import arguments, compute_flags, detector
 from yolojax.cli.arguments import FRACTION, Parser
 from yolojax.cli.console import Console
-from yolojax.data import label_paths, video
-from yolojax.data.dataset import Tolerance, list_entries
+from yolojax.data import label_paths
+from yolojax.data.dataset import Tolerance, is_clutter, list_entries
 from yolojax.data.paths import Locator
-from yolojax.diagnostics import Diagnostic, Location, Problems
+from yolojax.data.video import Video
+from yolojax.data.video_writing import video_writer
+from yolojax.diagnostics import Diagnostic, InputError, Location, Problems
 from yolojax.display.draw import draw_detections, write_picture
-from yolojax.formats.atomic import write_text
+from yolojax.formats import kinds
+from yolojax.formats.outputs import may_replace, write_text
 from yolojax.inference import loading, results
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.latest_run import from_latest_run
+from yolojax.runtime.signals import interruptible
 from yolojax.scoring.darknet_map import NMS_THRESHOLD
 from yolojax.scoring.nms import Detections
 
@@ -50,17 +55,27 @@ def build_parser() -> Parser:
         metavar="DIR",
         help="folder for drawn pictures and videos (detections)",
     )
+    add(
+        "--video-format",
+        choices=("mp4", "webm", "avi"),
+        default="mp4",
+        help="mp4 is the slowest to write; avi is the quickest, but browsers do not play it (mp4)",
+    )
     add("--no-draw", action="store_true", help="write no pictures or videos")
     add(
         "--json",
-        type=arguments.json_output,
+        type=arguments.output(kinds.DETECTIONS),
         metavar="FILE",
         help="write the detections in Darknet's JSON form",
     )
     add(
         "--save-labels", action="store_true", help="write a label file for each image that has none"
     )
-    add("--overwrite-labels", action="store_true", help="write label files over existing ones too")
+    add(
+        "--overwrite-labels",
+        action="store_true",
+        help="write label files in place of existing ones too, which are kept as .bak",
+    )
     add("--ignore-exif", action="store_true", help="do not apply EXIF rotation")
     arguments.add_overrides(parser)
     arguments.add_adapt(parser)
@@ -83,8 +98,8 @@ def run(argv: Sequence[str], console: Console) -> int:
         console.note(f"Detecting with {sources.weights} and {sources.cfg}")
     inputs = Inputs(sources, console)
     paths = list(_expand(args.inputs, inputs.problems))
-    videos = [path for path in paths if path.lower().endswith(video.EXTENSIONS)]
-    images = [path for path in paths if not path.lower().endswith(video.EXTENSIONS)]
+    videos = [path for path in paths if path.lower().endswith(kinds.VIDEO_ENDINGS)]
+    images = [path for path in paths if not path.lower().endswith(kinds.VIDEO_ENDINGS)]
     if videos and (args.save_labels or args.overwrite_labels):
         inputs.problems.warn(Location(videos[0]), "a video gets no label files", "use --json")
     if not args.no_draw and args.out.exists() and not args.out.is_dir():
@@ -97,15 +112,18 @@ def run(argv: Sequence[str], console: Console) -> int:
         batched=batched,
         most_overlap=args.nms,
     )
-    with (
-        results.json_array(args.json)
-        if args.json
-        else contextlib.nullcontext(lambda _: None) as record
-    ):
-        writer = _Writer(args, detection, record, paths, console)
+    with interruptible(), contextlib.ExitStack() as outputs:
+        record = args.json and outputs.enter_context(
+            results.json_array(args.json, kinds.DETECTIONS)
+        )
+        writer = _Writer(args, detection, record or (lambda _: None), paths, console)
         writer.images(images)
         for path in videos:
-            writer.video(path)
+            try:
+                writer.video(path)
+            except InputError as error:
+                detection.unreadable.append(path)
+                console.note(str(error))
     return 1 if detection.unreadable else 0
 
 
@@ -115,7 +133,7 @@ def _expand(named: Sequence[str], problems: Problems) -> Iterator[str]:
             problems.error(Location(name), "there is no such file or folder", "check the path")
         elif os.path.isdir(name) or name.lower().endswith(".txt"):
             with problems.collecting():
-                entries = list(list_entries(name))
+                entries = [each for each in list_entries(name) if not is_clutter(each, problems)]
                 if not entries:
                     problems.error(
                         Location(name), "there are no images in it", "name the images' own folder"
@@ -138,6 +156,9 @@ class _Writer:
         self.args, self.detection, self.record, self.console = args, detection, record, console
         self.names = detection.names
         self._taken = {os.path.realpath(path) for path in paths}
+        self._numbers: dict[str, Iterator[int]] = collections.defaultdict(
+            lambda: itertools.count(1)
+        )
         self._labelled: dict[Path, str] = {}
         self._labels = label_paths.LabelFinder(Problems())
 
@@ -155,7 +176,8 @@ class _Writer:
             )
             if not self.args.no_draw:
                 write_picture(
-                    self._output(path, ".jpg"), draw_detections(pixels, found, self.names)
+                    self._output(path, ".jpg", kinds.PICTURE),
+                    draw_detections(pixels, found, self.names),
                 )
             if self.args.save_labels or self.args.overwrite_labels:
                 kept += not self._save_labels(path, found)
@@ -165,23 +187,30 @@ class _Writer:
             self.console.note(f"Kept {kept} existing label files; --overwrite-labels replaces them")
 
     def video(self, path: str) -> None:
-        source, number = video.Video(path), 0
-        output = None if self.args.no_draw else self._output(path, ".mp4")
-        with source.writer(output) if output else contextlib.nullcontext() as write:
+        source, number = Video(path), 0
+        ending = f".{self.args.video_format}"
+        output = None if self.args.no_draw else self._output(path, ending, kinds.VIDEO)
+        with video_writer(output, source) if output else contextlib.nullcontext() as write:
             for number, (_, pixels, found) in enumerate(self.detection.in_video(source), 1):
                 self.record(results.frame_record(number, path, found, self.names))
                 if write:
                     write(draw_detections(pixels, found, self.names))
         self.console.note(f"{path}: {number} frames" + (f", drawn in {output}" if output else ""))
 
-    def _output(self, source: str, suffix: str) -> Path:
-        """A name that is neither an input's nor another output's."""
+    def _output(self, source: str, suffix: str, kind: kinds.Kind) -> Path:
+        """A name that is neither an input's, nor another output's, nor that of a user's file."""
         self.args.out.mkdir(parents=True, exist_ok=True)
-        names = (f"{Path(source).stem}{f'-{n}' * (n > 1)}{suffix}" for n in itertools.count(1))
-        path = next(
-            p for name in names if os.path.realpath(p := self.args.out / name) not in self._taken
-        )
-        self._taken.add(os.path.realpath(path))
+        stem, kept = Path(source).stem, None
+        while True:
+            number = next(self._numbers[stem + suffix])
+            path = self.args.out / f"{stem}{f'-{number}' * (number > 1)}{suffix}"
+            if (real := os.path.realpath(path)) not in self._taken:
+                if may_replace(path, kind):
+                    break
+                kept = kept or path
+        if kept:
+            self.console.note(f"{kept} is not our drawing and is kept, so {path} is written")
+        self._taken.add(real)
         return path
 
     def _save_labels(self, image: str, found: Detections) -> bool:
@@ -194,5 +223,5 @@ class _Writer:
         if path is None or (os.path.lexists(path) and not self.args.overwrite_labels):
             return False
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, results.label_text(found))
+        write_text(path, results.label_text(found), kinds.PLAIN)
         return True

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +14,9 @@ from yolojax.cli import eval as evaluation
 from yolojax.cli.arguments import COUNT, FRACTION, Parser
 from yolojax.cli.console import Console
 from yolojax.data.anchors import average_iou, box_sizes
-from yolojax.diagnostics import Diagnostic, Location, did_you_mean, refusal
-from yolojax.formats import coco
-from yolojax.formats.atomic import write_text
+from yolojax.diagnostics import Diagnostic, Location, did_you_mean
+from yolojax.formats import coco, kinds
+from yolojax.formats.outputs import prepare_output, write_text
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.server import Address
@@ -24,9 +25,18 @@ from yolojax.training.options import TrainingOptions
 
 # How many of DATA, CFG and WEIGHTS each command needs.
 _NEEDED = {"train": 2, "map": 3, "test": 3, "valid": 3, "calc_anchors": 1, "demo": 3}
-_INERT_SWITCHES = ("-dont_show", "-show", "-benchmark", "-benchmark_layers")
+_INERT_SWITCHES = (
+    "-dont_show", "-show", "-benchmark", "-benchmark_layers", "-cuda_debug_sync", "-verbose",
+    "-trace", "-colour", "-nocolour", "-fuse", "-dontfuse", "-heatmaps", "-random",
+)  # fmt: skip
 _INERT_VALUES = ("-hier", "-chart", "-s", "-avgframes")
 _SERVERS = ("-json_port", "-http_post_host")
+# Hank.ai's Darknet ignores case, dashes and underscores in a flag, and has these other names.
+_ALIASES = {
+    "noshow": "-dont_show", "showdetails": "-verbose", "color": "-colour", "nocolor": "-nocolour",
+    "nofuse": "-dontfuse", "heatmap": "-heatmaps", "camera": "-c", "threshold": "-thresh",
+    "nmsthresh": "-nms",
+}  # fmt: skip
 
 
 def _gpus(text: str) -> tuple[int, ...]:
@@ -36,6 +46,33 @@ def _gpus(text: str) -> tuple[int, ...]:
 
 def _port(text: str) -> Address | None:
     return None if text == "-1" else arguments.address(text)
+
+
+def _log(text: str) -> Path:
+    """Darknet's own log may lie there, but no other file of a user's is moved for it."""
+    kind = replace(kinds.LOG, alike=b"") if text.lower().endswith(".log") else kinds.LOG
+    return arguments.output(kind)(text)
+
+
+def _classes(text: str) -> list[range]:
+    """Such as 2,5-8."""
+    if not re.fullmatch(r"\d{1,9}(-\d{1,9})?(,\d{1,9}(-\d{1,9})?)*", text, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of classes, such as 2,5-8")
+    ends = [list(map(int, part.split("-"))) for part in text.split(",")]
+    return [range(min(pair), max(pair) + 1) for pair in ends]
+
+
+def _parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
+    def plain(flag: str) -> str:
+        return re.sub("[-_]", "", flag.lower())
+
+    known = {plain(flag): flag for flag in parser.flags if not flag.startswith("--")} | _ALIASES
+    words = []
+    for word in argv:
+        flag, equals, value = word.partition("=")
+        is_foreign = flag.startswith("-") and flag not in parser.flags
+        words.append((known.get(plain(flag), flag) if is_foreign else flag) + equals + value)
+    return parser.parse(words)
 
 
 def build_parser() -> Parser:
@@ -56,6 +93,10 @@ def build_parser() -> Parser:
     ):
         add(flag, action="store_true")
     add("-thresh", type=FRACTION, default=0.25, metavar="X")
+    add("-nms", type=arguments.number(float, 0.01, 1), metavar="X")
+    add("-skipclasses", type=_classes, default=[], metavar="2,5-8")
+    add("-saveweights", type=arguments.number(int, 0), metavar="N")
+    add("-log", type=_log, metavar="FILE")
     add("-iou_thresh", type=FRACTION, default=0.5, metavar="X")
     add("-points", type=arguments.recall_points, default=0, metavar="N")
     add("-mAP_epochs", type=arguments.number(int, 0), default=4, metavar="N")
@@ -68,8 +109,8 @@ def build_parser() -> Parser:
     add("-mjpeg_port", type=_port, metavar="PORT")
     add("-out", metavar="FILE")
     add("-prefix", metavar="PATH")
-    add("-out_filename", type=Path, metavar="VIDEO")
-    add("-json_file_output", type=arguments.json_output, metavar="FILE")
+    add("-out_filename", type=arguments.output(kinds.VIDEO), metavar="VIDEO")
+    add("-json_file_output", type=arguments.output(kinds.DETECTIONS), metavar="FILE")
     for flag in _INERT_SWITCHES:
         add(flag, action="store_true", help="accepted; changes nothing")
     for flag in (*_INERT_VALUES, *_SERVERS):
@@ -88,7 +129,8 @@ def build_parser() -> Parser:
 
 def run(argv: Sequence[str], console: Console) -> int:
     parser = build_parser()
-    args = parser.parse(argv)
+    args = _parse(parser, argv)
+    args.command = {"calcanchors": "calc_anchors"}.get(args.command, args.command)
     if args.command not in _NEEDED:
         parser.error(
             f"unknown command {args.command}; {did_you_mean(args.command, _NEEDED) or 'see --help'}"
@@ -113,7 +155,7 @@ def run(argv: Sequence[str], console: Console) -> int:
         case "valid":
             return detector_runs.valid(args, Inputs(sources, console), console)
         case "demo":
-            detector_runs.demo(args, Inputs(sources, console), console)
+            return detector_runs.demo(args, Inputs(sources, console), console)
     return 0
 
 
@@ -123,7 +165,7 @@ def run_positional_detect(argv: Sequence[str], console: Console) -> int:
     parser.prog = "yolojax detect"
     parser.epilog = "For more, use: yolojax detect SOURCE... --cfg CFG --weights WEIGHTS"
     parser.set_defaults(thresh=0.24)
-    args = parser.parse(["test", "cfg/coco.data", *argv])
+    args = _parse(parser, ["test", "cfg/coco.data", *argv])
     if not (args.weights and args.cfg.lower().endswith(".cfg")):
         parser.error("the form is: detect CFG WEIGHTS IMAGE")
     sources = _prepare(args, console)
@@ -134,6 +176,12 @@ def run_positional_detect(argv: Sequence[str], console: Console) -> int:
 
 
 def _prepare(args: argparse.Namespace, console: Console) -> Sources:
+    if args.log:
+        console.copy_to(args.log)
+    for flag in ("-nms", "-skipclasses") if args.command in ("train", "map") else ():
+        if vars(args)[flag[1:]]:
+            problem = "only detection uses it, and mAP is measured as usual"
+            console.warn(Diagnostic(Location(flag), problem, severity="warning"))
     if args.nogpu or args.i == ():
         os.environ["JAX_PLATFORMS"] = "cpu"
     else:
@@ -144,10 +192,7 @@ def _prepare(args: argparse.Namespace, console: Console) -> Sources:
                 Diagnostic(Location(flag), "nothing is served or sent", severity="warning")
             )
     if args.out and args.command == "test":
-        try:
-            arguments.json_output(args.out)
-        except argparse.ArgumentTypeError as error:
-            raise refusal("-out", str(error)) from None
+        prepare_output(Path(args.out), kinds.DETECTIONS)
     if args.letter_box and args.command in ("test", "demo"):
         args.set.append("net.letter_box=1")
     return arguments.sources_from(args)
@@ -167,6 +212,7 @@ def _train(
         backup=args.backup,
         stem=stem,
         seed=args.seed,
+        number_every=args.saveweights,
         clear=args.clear,
         resume=args.resume,
         map=args.map,
@@ -192,8 +238,8 @@ def _calc_anchors(args: argparse.Namespace, inputs: Inputs, console: Console) ->
     listed = ", ".join(pair.format(*anchor) for anchor in found)
     counts = np.bincount(dataset.labels(), minlength=inputs.classes or 0)
     counters = "counters_per_class = " + ", ".join(map(str, counts))
-    write_text(Path("anchors.txt"), listed)
-    write_text(Path("counters_per_class.txt"), counters)
+    write_text(Path("anchors.txt"), listed, kinds.PLAIN)
+    write_text(Path("counters_per_class.txt"), counters, kinds.PLAIN)
     console.say(
         f"\n num_of_clusters = {args.num_of_clusters}, width = {args.width},"
         f" height = {args.height} "

@@ -2,33 +2,55 @@
 
 import argparse
 import contextlib
-import itertools
 import os
-import shutil
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from yolojax.cli.compute_flags import compute_from, starter
 from yolojax.cli.console import Console
 from yolojax.data.label_paths import LabelFinder
 from yolojax.data.video import Video
+from yolojax.data.video_writing import video_writer
 from yolojax.diagnostics import Problems
 from yolojax.display.draw import draw_detections, write_picture
-from yolojax.formats.atomic import write_text
+from yolojax.formats import kinds
 from yolojax.formats.datafile import spellings
+from yolojax.formats.outputs import write_text
 from yolojax.inference import loading, results
 from yolojax.project.inputs import Inputs
+from yolojax.runtime.signals import interruptible
+from yolojax.scoring.darknet_map import NMS_THRESHOLD
 from yolojax.scoring.nms import Detections
+
+if TYPE_CHECKING:
+    from yolojax.inference.detection import Detection
 
 _VALID_THRESHOLD, _VALID_OVERLAP = 0.001, 0.6
 
 
-def test(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
+def _load(
+    args: argparse.Namespace,
+    inputs: Inputs,
+    console: Console,
+    threshold: float,
+    overlap: float = NMS_THRESHOLD,
+    *,
+    batched: bool,
+) -> "Detection":
+    start = starter(compute_from(args), console)
     detection = loading.load_detection(
-        inputs, starter(compute_from(args), console), args.thresh, batched=False
+        inputs, start, threshold, batched=batched, most_overlap=args.nms or overlap
     )
+    labels = range(len(detection.names))
+    detection.skipped = [label for label in labels if any(label in s for s in args.skipclasses)]
+    return detection
+
+
+def test(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
+    detection = _load(args, inputs, console, args.thresh, batched=False)
     names, paths = detection.names, [args.source] if args.source else _typed_paths(console)
     began = time.perf_counter()
 
@@ -38,7 +60,10 @@ def test(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
             began = time.perf_counter()
             yield next(filter(os.path.exists, spellings(path)), path)
 
-    with results.json_array(Path(args.out)) if args.out else contextlib.nullcontext() as record:
+    with interruptible(), contextlib.ExitStack() as outputs:
+        record = args.out and outputs.enter_context(
+            results.json_array(Path(args.out), kinds.DETECTIONS)
+        )
         for number, (path, pixels, found) in enumerate(detection.in_images(timed()), 1):
             took = f"{path}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds."
             console.say(
@@ -53,7 +78,7 @@ def test(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
             if record:
                 record(results.frame_record(number, path, found, names))
             if args.save_labels:
-                _replace_labels(path, found, console)
+                _replace_labels(path, found)
     return 1 if detection.unreadable else 0
 
 
@@ -70,16 +95,10 @@ def _typed_paths(console: Console) -> Iterator[str]:
             yield path
 
 
-def _replace_labels(image: str, found: Detections, console: Console) -> None:
-    """Darknet overwrites the label file. So do we, after keeping what was there."""
+def _replace_labels(image: str, found: Detections) -> None:
     if path := LabelFinder(Problems()).destination(image):
-        text = results.label_text(found)
-        if path.is_file() and path.read_bytes() != text.encode():
-            names = (path.with_name(f"{path.name}.bak{n or ''}") for n in itertools.count())
-            kept = shutil.copyfile(path, next(name for name in names if not name.exists()))
-            console.note(f"The earlier labels are kept in {kept}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, text)
+        write_text(path, results.label_text(found), kinds.PLAIN)
 
 
 def valid(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
@@ -90,13 +109,7 @@ def valid(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
         inputs.problems.error(
             data.entries["eval"].where, f"eval = {form} is not supported", "use voc or coco"
         )
-    detection = loading.load_detection(
-        inputs,
-        starter(compute_from(args), console),
-        _VALID_THRESHOLD,
-        batched=True,
-        most_overlap=_VALID_OVERLAP,
-    )
+    detection = _load(args, inputs, console, _VALID_THRESHOLD, _VALID_OVERLAP, batched=True)
     assert dataset
     folder.mkdir(parents=True, exist_ok=True)
     if form == "coco":
@@ -107,17 +120,17 @@ def valid(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
     return 1 if detection.unreadable else 0
 
 
-def demo(args: argparse.Namespace, inputs: Inputs, console: Console) -> None:
+def demo(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
     inputs.problems.raise_if_failed()
     video = Video(args.source or args.c)
-    detection = loading.load_detection(
-        inputs, starter(compute_from(args), console), args.thresh, batched=False
-    )
-    with contextlib.ExitStack() as outputs:
-        write = args.out_filename and outputs.enter_context(video.writer(args.out_filename))
+    detection = _load(args, inputs, console, args.thresh, batched=False)
+    # Ctrl-C is the only end that a camera has.
+    ending = contextlib.nullcontext() if video.is_file else contextlib.suppress(KeyboardInterrupt)
+    with interruptible(), ending, contextlib.ExitStack() as outputs:
         record = args.json_file_output and outputs.enter_context(
-            results.json_array(args.json_file_output)
+            results.json_array(args.json_file_output, kinds.DETECTIONS)
         )
+        write = args.out_filename and outputs.enter_context(video_writer(args.out_filename, video))
         began = latest = time.perf_counter()
         for number, (name, pixels, found) in enumerate(detection.in_video(video), 1):
             before, latest = latest, time.perf_counter()
@@ -137,3 +150,4 @@ def demo(args: argparse.Namespace, inputs: Inputs, console: Console) -> None:
             if args.time_limit_sec and latest - began > args.time_limit_sec:
                 break
     console.say("Stream closed.")
+    return 1 if detection.unreadable else 0

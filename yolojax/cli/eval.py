@@ -8,10 +8,10 @@ from pathlib import Path
 from yolojax.cli import arguments, compute_flags
 from yolojax.cli.arguments import FRACTION, Parser
 from yolojax.cli.console import Console
-from yolojax.cli.destinations import prepare_output
 from yolojax.display.coco_lines import coco_lines
 from yolojax.extras import require
-from yolojax.formats.atomic import write_json
+from yolojax.formats import kinds
+from yolojax.formats.outputs import prepare_output, write_json
 from yolojax.inference import loading
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.latest_run import from_latest_run
@@ -50,7 +50,12 @@ def build_parser() -> Parser:
         metavar="X",
         help="score above which precision, recall and F1 count a detection (0.25)",
     )
-    add("--json", type=arguments.json_output, metavar="FILE", help="write the figures there too")
+    add(
+        "--json",
+        type=arguments.output(kinds.SCORES),
+        metavar="FILE",
+        help="write the figures there too",
+    )
     add("--coco", action="store_true", help="add COCO's AP, which is another measure than mAP")
     add("--report", type=Path, metavar="FILE", help="write a web page of curves and mistakes")
     compute_flags.add_compute(parser)
@@ -64,7 +69,7 @@ def run(argv: Sequence[str], console: Console) -> None:
     if args.coco:
         require("coco", "--coco")
     if args.report:
-        prepare_output(args.report, "a web page")
+        prepare_output(args.report, kinds.PAGE)
     sources = arguments.sources_from(args)
     if not (sources.cfg and sources.data and sources.weights):
         sources = from_latest_run(sources)
@@ -101,7 +106,7 @@ def evaluate(
         console.say("\n".join(coco_lines(coco_score)))
     if json:
         extra = {"coco": coco_score._asdict()} if coco_score else {}
-        write_json(json, _as_json(score, inputs.names) | extra)
+        write_json(json, _as_json(score, inputs.names) | extra, kinds.SCORES)
     if report and reviewer:
         write_report(report, inputs, evaluator.valid, reviewer.review(score), coco_score)
         console.note(f"The report is in {report}")

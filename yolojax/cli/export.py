@@ -7,9 +7,10 @@ from pathlib import Path
 from yolojax.cli import arguments
 from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
-from yolojax.cli.destinations import prepare_output
 from yolojax.diagnostics import Location
 from yolojax.extras import require
+from yolojax.formats import kinds
+from yolojax.formats.outputs import prepare_output
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.latest_run import data_of_run, from_latest_run
 
@@ -40,7 +41,7 @@ def run(argv: Sequence[str], console: Console) -> None:
         inputs.problems.warn(Location(inputs.cfg.path), problem, "pass --data or --names")
     network, weights = inputs.for_detection()
     out = args.out or Path(f"{Path(str(sources.weights)).stem}.onnx")
-    prepare_output(out, "an ONNX model")
+    prepare_output(out, kinds.ONNX)
     from yolojax.export.model import write_onnx
 
     write_onnx(out, network, weights.arrays, inputs.names)

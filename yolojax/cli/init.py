@@ -2,8 +2,6 @@
 
 import argparse
 import os
-import shlex
-import subprocess
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -14,13 +12,17 @@ from yolojax.cli import arguments
 from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
 from yolojax.data import tailoring
+from yolojax.data.anchor_checks import check_anchors
 from yolojax.data.dataset import Dataset, Tolerance
-from yolojax.diagnostics import Problems
+from yolojax.diagnostics import InputError, Problems
+from yolojax.extras import command_line
+from yolojax.importing.archives import is_zip, unpacked
 from yolojax.importing.collection import Collection
+from yolojax.importing.formats import FORMATS
 from yolojax.importing.reading import ImportOptions, adapted_cfg, check_split, read_source
-from yolojax.importing.sources import FORMATS
 from yolojax.importing.writing import SPLITS, ProjectFiles
 from yolojax.project.published import backbone_for
+from yolojax.runtime.signals import interruptible
 
 
 def build_parser() -> Parser:
@@ -29,7 +31,7 @@ def build_parser() -> Parser:
     add(
         "source",
         metavar="SOURCE",
-        help="a folder of VOC, COCO, Ultralytics or Darknet data, or its .json, .yaml or .data",
+        help="a folder or .zip of labelled images, or its .json, .xml, .csv, .yaml or .data",
     )
     add("--out", required=True, metavar="DIR", help="the folder to write")
     add("--cfg", default="yolov4-tiny.cfg", metavar="FILE", help="the cfg to fit (yolov4-tiny.cfg)")
@@ -63,10 +65,27 @@ def build_parser() -> Parser:
 def run(argv: Sequence[str], console: Console) -> None:
     args = build_parser().parse(argv)
     files = ProjectFiles(Path(os.path.abspath(args.out)), f"{Path(args.cfg).stem}.cfg")
-    files.check_place(args.source, args.overwrite)
+    if not is_zip(args.source):
+        files.check_place(args.source, args.overwrite)
+        _import(args, files, console)
+        return
+    files.check_inputs([archive := args.source])
+    with interruptible(), unpacked(archive, files.folder, console) as args.source:
+        console.shown_as[args.source], args.copy_images = archive, True
+        try:
+            files.check_place(args.source, args.overwrite)
+            _import(args, files, console)
+        except InputError as error:
+            error.args = (console.as_shown(str(error)),)
+            raise
+
+
+def _import(args: argparse.Namespace, files: ProjectFiles, console: Console) -> None:
     collection, cfg, sets = _read(args, console)
     read = (path for item in collection.items for path in (item.image, item.where.file))
     files.check_inputs([args.source, cfg.path, *read, *filter(None, [args.names])])
+    if args.keep_anchors:
+        check_anchors(cfg, sets["train"], collection.problems)
     for warning in collection.problems.diagnostics:
         console.warn(warning)
     draft = cfg.draft()
@@ -114,4 +133,4 @@ def _command(files: ProjectFiles, cfg: Cfg, tolerance: Tolerance, *, scored: boo
     words += ["--map"] * scored + ["--ignore-exif"] * (not tolerance.exif)
     if tolerance.bad != Tolerance.bad:
         words += ["--max-bad", f"{tolerance.bad:g}"]
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return command_line(words)

@@ -1,6 +1,7 @@
 """`yolojax VERB ...`: finds the verb's module, and turns failures into messages and exit codes."""
 
 import contextlib
+import gc
 import importlib
 import os
 import sys
@@ -12,11 +13,11 @@ from yolojax import __version__
 from yolojax.cli.console import Console, write_line
 from yolojax.diagnostics import OUT_OF_MEMORY, InputError, did_you_mean, is_out_of_memory
 from yolojax.runtime import allocator
-from yolojax.runtime.signals import Interrupted
+from yolojax.runtime.signals import Interrupted, Terminated
 
 VERBS = {
     "demo": "train on drawn shapes, to see that everything works",
-    "init": "make a VOC, COCO, Ultralytics or Darknet data set ready to train",
+    "init": "make a labelling tool's export ready to train",
     "train": "train a cfg on a data set",
     "sweep": "train many settings of a cfg, and rank them",
     "eval": "score weights with Darknet's mAP",
@@ -29,6 +30,8 @@ VERBS = {
 }
 
 BAD_INPUT, BAD_USAGE, SIGNALLED = 1, 2, 128
+# Importing and tracing make millions of objects that stay, and Python would look at them every 700.
+_OBJECTS_PER_COLLECTION = 30_000
 
 
 def _usage() -> str:
@@ -38,7 +41,7 @@ def _usage() -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     verb, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    if verb in ("-i", "-nogpu") and "detector" in rest:  # Darknet takes these before its verb
+    if verb.startswith("-") and "detector" in rest:  # Darknet takes flags before its verb too
         rest.remove("detector")
         verb, rest = "detector", [verb, *rest]
     if verb in ("-h", "--help", "--version"):
@@ -53,12 +56,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     allocator.keep_one_arena()
     # XLA logs as errors things that are none, such as a slow compilation. Real ones are raised.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # our own checks report on videos
     warnings.filterwarnings("ignore", module="PIL")  # our own checks report on images
     warnings.filterwarnings("ignore", "Error .* persistent compilation cache")  # it is made again
     try:
         with Console() as console:
             return importlib.import_module(f"yolojax.cli.{verb}").run(rest, console) or 0
-    except Interrupted as stop:
+    except (Interrupted, Terminated) as stop:
         return SIGNALLED + stop.number
     except KeyboardInterrupt:
         write_line("Interrupted", sys.stderr)
@@ -74,7 +78,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        write_line(f"yolojax: error: {OUT_OF_MEMORY}", sys.stderr)
+        trains = verb in ("train", "sweep", "demo") or (verb == "detector" and "train" in rest)
+        cause = OUT_OF_MEMORY if trains else "out of memory; free some, or use smaller inputs"
+        write_line(f"yolojax: error: {cause}", sys.stderr)
     return _failed(BAD_INPUT)
 
 
@@ -86,6 +92,7 @@ def _failed(status: int) -> int:
 
 def command(*first: str) -> NoReturn:
     """The whole process. It does not wait for a compilation that is no longer wanted."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     status = main([*first, *sys.argv[1:]])
     compilations = sys.modules.get("yolojax.runtime.compilations")
     if compilations and compilations.under_way():

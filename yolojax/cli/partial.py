@@ -1,13 +1,18 @@
 """Save the first N layers of a .weights file, as a backbone to train from."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from yolojax.cli.arguments import COUNT, Parser
 from yolojax.cli.console import Console
 from yolojax.diagnostics import refusal
+from yolojax.formats import kinds
+from yolojax.formats.outputs import prepare_output
 from yolojax.formats.weights import read_weights, write_weights
 from yolojax.project.inputs import Inputs, Sources
+
+_ANOTHER = "choose another name"
 
 
 def build_parser() -> Parser:
@@ -30,6 +35,11 @@ def run(argv: Sequence[str], console: Console) -> None:
         problem = f"has no weights that fit layer {missing[0]}"
         raise refusal(args.weights, problem, f"use an N of at most {missing[0]}")
     if args.out.exists() and any(map(args.out.samefile, (path, inputs.cfg.path))):
-        raise refusal(str(args.out), "the output would overwrite an input", "choose another name")
-    write_weights(args.out, backbone)
+        raise refusal(str(args.out), "the output would overwrite an input", _ANOTHER)
+    # Converted models have seen no images either, like a backbone, but they are whole.
+    is_whole = args.out.is_file() and args.out.stat().st_size >= os.path.getsize(path)
+    if is_whole and len(backbone.arrays) < len(network.tensors()):
+        raise refusal(str(args.out), "the file exists and is not a backbone", _ANOTHER)
+    prepare_output(args.out, kinds.BACKBONE)
+    write_weights(args.out, backbone, kinds.BACKBONE)
     console.say(f"Saving weights to {args.out}")

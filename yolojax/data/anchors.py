@@ -20,8 +20,11 @@ Sizes = Float[np.ndarray, "count 2"]  # width, height
 def box_sizes(dataset: Dataset, size: Size, letter_box: bool) -> Sizes:
     """In pixels of the network's input."""
     scaled = [np.empty((0, 2))]
-    for image, rows in zip(dataset.images, dataset.boxes, strict=True):
-        extent = letterboxed(image_size(image, dataset.exif), size) if letter_box else size
+    for place, (image, rows) in enumerate(zip(dataset.images, dataset.boxes, strict=True)):
+        extent = size
+        if letter_box:
+            own = dataset.facts[place].size if dataset.facts else image_size(image, dataset.exif)
+            extent = letterboxed(own, size)
         scaled.append(rows[:, 3:] * extent[::-1])
     return np.vstack(scaled)
 

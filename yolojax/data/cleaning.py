@@ -10,6 +10,11 @@ from yolojax.spec.settings import Size
 ROUNDING = 0.003
 
 
+def is_visible(row: Row) -> bool:
+    _, x, y, w, h = row
+    return min(w, h) > 0 and abs(x - 0.5) < (1 + w) / 2 and abs(y - 0.5) < (1 + h) / 2
+
+
 @dataclass
 class BoxCleaner:
     """Boxes for training are cleaned; those for scoring are only reported on.

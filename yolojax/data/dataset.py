@@ -84,6 +84,16 @@ def list_entries(path: str) -> Iterator[Entry]:
     yield from (Entry(image, Location(image)) for image in (os.path.join(path, n) for n in names))
 
 
+def is_clutter(entry: Entry, problems: Problems | None = None) -> bool:
+    """Whether a list's line names something that only lay among the images."""
+    name = os.path.basename(entry.value.strip(" \t\"'").replace("\\", "/")).lower()
+    clutter = name.endswith(_CLUTTER) or name.startswith(("._", "# "))
+    if clutter and problems is not None:
+        problem = f"{entry.value.strip()} is not an image, and is skipped"
+        problems.warn(entry.where, problem, "remove the line", "clutter")
+    return clutter
+
+
 @dataclass
 class Scanner:
     """Reads one list. Boxes for training are cleaned; those for scoring are only reported on.
@@ -112,7 +122,7 @@ class Scanner:
 
     def scan(self, track: Track, labelled: bool = True) -> Dataset:
         numbered = enumerate(list_entries(self.source), 1)
-        entries = [(e.where.line or i, e) for i, e in numbered if not self._is_clutter(e)]
+        entries = [(e.where.line or i, e) for i, e in numbered if not is_clutter(e, self.problems)]
         if not entries:
             raise refusal(self.source, "names no images", "list one image per line")
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
@@ -132,13 +142,6 @@ class Scanner:
         self._reader.finish()
         self._check_shares(len(entries))
         return self._dataset
-
-    def _is_clutter(self, entry: Entry) -> bool:
-        name = os.path.basename(entry.value.strip(" \t\"'").replace("\\", "/")).lower()
-        if clutter := name.endswith(_CLUTTER) or name.startswith(("._", "# ")):
-            problem = f"{entry.value.strip()} is not an image, and is skipped"
-            self.problems.warn(entry.where, problem, "remove the line", "clutter")
-        return clutter
 
     def _skip_missing(self, entry: Entry) -> None:
         self._lost.append(entry)

@@ -1,6 +1,7 @@
 """Decoding images by their content, the same way for training, scoring and detection."""
 
 import contextlib
+import io
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps
 
+from yolojax.data import endless_jpeg
 from yolojax.formats.text import IMAGE, recognise
 
 Pixels = UInt8[np.ndarray, "height width channels"]
@@ -47,12 +49,12 @@ class ImageError(Exception):
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
-    """Also covers the decoding done inside the block."""
+def _opened(path: str, content: bytes | None = None) -> Iterator[Image.Image]:
+    """Also covers the decoding done inside the block. `content` stands in for the file's."""
     try:
         if not os.path.isfile(path):
             raise ImageError("is not a file" if os.path.exists(path) else "is missing")
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(io.BytesIO(content) if content else path, formats=_FORMATS) as image:
             if image.mode == "F":
                 raise ImageError("has floating-point pixels, whose range is unknown")
             yield image
@@ -69,6 +71,19 @@ def _opened(path: str) -> Iterator[Image.Image]:
         raise ImageError(f"cannot be decoded ({reason})") from None
 
 
+@contextlib.contextmanager
+def _loaded(path: str) -> Iterator[Image.Image]:
+    with contextlib.ExitStack() as held:
+        image = held.enter_context(_opened(path))
+        try:
+            image.load()
+        except OSError:
+            if not (image.format in ("JPEG", "MPO") and (whole := endless_jpeg.completed(path))):
+                raise
+            (image := held.enter_context(_opened(path, whole))).load()
+        yield image
+
+
 def _not_an_image(path: str) -> str:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         head = file.read(1024)
@@ -81,8 +96,7 @@ def _not_an_image(path: str) -> str:
 
 def read_image(path: str, channels: int = 3, exif: bool = True) -> Pixels:
     """8-bit RGB, or grey for one channel."""
-    with _opened(path) as image:
-        image.load()
+    with _loaded(path) as image:
         if exif:
             with contextlib.suppress(Exception):  # damaged EXIF data is no reason to lose an image
                 ImageOps.exif_transpose(image, in_place=True)
@@ -150,15 +164,19 @@ def inspect_image(path: str, exif: bool = True) -> tuple[ImageFacts, list[str]]:
                 found.append("transparent")
         elif image.format == "PNG":
             # OpenCV's libpng would complain on the terminal about many a colour profile.
-            plain = "icc_profile" not in image.info and "animated" not in found
-            image.verify()
-        elif not (plain := image.format in ("JPEG", "MPO") and _ends_like_a_jpeg(path)):
-            image.load()
+            if _ends_with(path, b"IEND\xaeB`\x82"):
+                plain = "icc_profile" not in image.info and "animated" not in found
+                image.verify()
+            else:
+                image.load()
+        elif not (plain := image.format in ("JPEG", "MPO") and _ends_with(path, b"\xff\xd9")):
+            with _loaded(path):
+                pass
         length = os.path.getsize(path) if plain and image.mode in ("RGB", "L") else 0
     return ImageFacts(size, orientation, length), found
 
 
-def _ends_like_a_jpeg(path: str) -> bool:
+def _ends_with(path: str, ending: bytes) -> bool:
     with open(path, "rb") as file:
-        file.seek(-2, os.SEEK_END)
-        return file.read() == b"\xff\xd9"
+        file.seek(-len(ending), os.SEEK_END)
+        return file.read() == ending

@@ -1,6 +1,6 @@
 """A small data set of drawn shapes, for trying yolojax without a download."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from numpy.random import Generator
 
 from yolojax.data.dataset import BoxRows
 from yolojax.data.images import Pixels
+from yolojax.formats import kinds
+from yolojax.formats.outputs import write_bytes, write_text
 
 NAMES = ("circle", "square", "triangle")
 SIDE = 128
@@ -54,19 +56,24 @@ def write_dataset(
     """Write images, labels and lists in Darknet's layout. Returns the `.data` file."""
     (folder / "obj").mkdir(parents=True, exist_ok=True)
     draws = np.random.default_rng(0)
+
+    def write(path: Path, lines: Iterable[object]) -> None:
+        write_text(path, "".join(f"{line}\n" for line in lines), kinds.PLAIN, durable=False)
+
     for split, count in (("train", train), ("valid", valid)):
         images = [folder / "obj" / f"{split}_{number:04d}.png" for number in range(count)]
         for image in images:
             pixels, boxes = draw(draws)
-            image.write_bytes(cv2.imencode(".png", pixels[..., ::-1])[1].tobytes())
-            rows = (f"{c:.0f} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for c, x, y, w, h in boxes)
-            image.with_suffix(".txt").write_text("".join(rows))
-        (folder / f"{split}.txt").write_text("".join(f"{image}\n" for image in images), "utf-8")
-    (folder / "obj.names").write_text("".join(f"{name}\n" for name in names))
+            png = cv2.imencode(".png", pixels[..., ::-1])[1].tobytes()
+            write_bytes(image, png, kinds.PLAIN, durable=False)
+            rows = (f"{c:.0f} {x:.6f} {y:.6f} {w:.6f} {h:.6f}" for c, x, y, w, h in boxes)
+            write(image.with_suffix(".txt"), rows)
+        write(folder / f"{split}.txt", images)
+    write(folder / "obj.names", names)
     paths = {"train": "train.txt", "valid": "valid.txt", "names": "obj.names", "backup": "backup"}
     lines = [
         f"classes = {len(names)}",
         *(f"{key} = {folder / name}" for key, name in paths.items()),
     ]
-    (folder / "obj.data").write_text("\n".join(lines) + "\n", "utf-8")
+    write(folder / "obj.data", lines)
     return folder / "obj.data"

@@ -1,29 +1,18 @@
-"""Reading and writing video with OpenCV."""
+"""Reading video with OpenCV."""
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from typing import BinaryIO
 
 import cv2
 
 from yolojax.data.images import Pixels
-from yolojax.diagnostics import refusal
+from yolojax.diagnostics import Diagnostic, Location, refusal
 
-EXTENSIONS = (
-    ".mp4",
-    ".avi",
-    ".mov",
-    ".mkv",
-    ".webm",
-    ".m4v",
-    ".mpg",
-    ".mpeg",
-    ".wmv",
-    ".flv",
-    ".ts",
-)
 _USUAL_RATE = 25.0
+_NEARLY_ALL = 0.9  # a stated count of frames is often only the duration times the rate
+_MOST_BOXES = 100_000
 
 
 class Video:
@@ -33,42 +22,63 @@ class Video:
         self.name = f"camera {source}" if isinstance(source, int) else source
         if isinstance(source, str) and "://" not in source and not os.path.exists(source):
             raise refusal(source, "expected a video, but there is no such file", "check the path")
+        self.is_file = isinstance(source, str) and os.path.isfile(source)
         self._capture = cv2.VideoCapture(source)
         readable, self._first = self._capture.read()
         if not readable:
-            raise refusal(
-                self.name, "no frame can be read", "check that it is a video or camera that plays"
-            )
+            cut = self.is_file and _is_cut_short(self.name)
+            problem = "no frame can be read" + ", since the file is cut short" * cut
+            raise refusal(self.name, problem, "check that it is a video or camera that plays")
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if 0 < rate <= 1000 else _USUAL_RATE
+        self.size = self._first.shape[:2]
+        self._stated = self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        self._read, self._seconds = 0, 0.0
 
     def frames(self) -> Iterator[Pixels]:
         readable, frame = True, self._first
         try:
             while readable:
+                self._read += 1
+                self._seconds = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
                 yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
                 readable, frame = self._capture.read()
         finally:
             self._capture.release()
 
-    @contextlib.contextmanager
-    def writer(self, path: Path) -> Iterator[Callable[[Pixels], None]]:
-        """For frames of this video's size and rate. The file is playable however the block ends."""
-        if path.exists() and os.path.exists(self.name) and path.samefile(self.name):
-            raise refusal(str(path), "the output would overwrite the video", "choose another name")
-        codec = cv2.VideoWriter.fourcc(*("MJPG" if path.suffix.lower() == ".avi" else "mp4v"))
-        output = cv2.VideoWriter(str(path), codec, self.rate, self._first.shape[1::-1])
-        if not output.isOpened():
-            raise refusal(
-                str(path),
-                "the video cannot be written",
-                "name an .mp4 or .avi in a writable folder",
-            )
+    def shortfall(self) -> Diagnostic | None:
+        """After the last frame: an error if the file is cut short, or a warning if it seems so."""
+        where, fix = Location(self.name), "copy or download it again"
+        stated = f" of {self._stated:.0f}" * (self._stated > self._read)
+        read = f"only {self._read}{stated} frames could be read"
+        if self.is_file and _is_cut_short(self.name):
+            return Diagnostic(where, f"the video is truncated, and {read}", fix)
+        reached = max(self._read, self._seconds * self.rate + 1)
+        if self.is_file and reached < _NEARLY_ALL * self._stated - 1:
+            return Diagnostic(where, f"{read}, so it may be damaged or truncated", fix, "warning")
+        return None
 
-        def write(pixels: Pixels) -> None:
-            output.write(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
 
-        try:
-            yield write
-        finally:
-            output.release()
+def _is_cut_short(path: str) -> bool:
+    """Whether an AVI, Matroska or MP4 file is shorter than it says."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        head, length = file.read(128), os.fstat(file.fileno()).st_size
+        if head.startswith(b"RIFF"):
+            return length < 8 + int.from_bytes(head[4:8], "little") < 2**32 + 7
+        if head.startswith(b"\x1aE\xdf\xa3"):
+            # The segment's size, in eight bytes. A live recording leaves it unknown: all ones.
+            size = int.from_bytes(head.partition(b"\x18S\x80g\x01")[2][:7])
+            return length < size < 2**56 - 1
+        return head[4:8] == b"ftyp" and _ends_inside_a_box(file, length)
+    return False
+
+
+def _ends_inside_a_box(file: BinaryIO, length: int) -> bool:
+    place = 0
+    for _ in range(_MOST_BOXES):
+        file.seek(place)
+        header = file.read(16)
+        size = int.from_bytes(header[8:] if header[:4] == b"\0\0\0\1" else header[:4])
+        if (place := place + size) >= length or size < 8:
+            return place > length and header[4:8] in (b"mdat", b"moov", b"moof")
+    return False

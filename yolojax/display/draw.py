@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from yolojax.data.images import Pixels
-from yolojax.formats.atomic import atomic_write
+from yolojax.formats import kinds
+from yolojax.formats.outputs import atomic_write
 from yolojax.scoring.nms import Detections
 
 _GOLDEN = 0.618034
@@ -77,7 +79,10 @@ def contact_sheet(pictures: Sequence[Pixels], columns: int) -> Pixels:
 
 
 def write_picture(path: Path, pixels: Pixels) -> None:
-    with atomic_write(path) as file:
-        Image.fromarray(pixels).save(
-            file, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=92
-        )
+    """With a comment by which it can be told from a photo."""
+    with atomic_write(path, kinds.PICTURE) as file:
+        if path.suffix.lower() == ".png":
+            (comment := PngInfo()).add_text("Comment", kinds.MARK)
+            Image.fromarray(pixels).save(file, "PNG", pnginfo=comment, compress_level=3)
+        else:
+            Image.fromarray(pixels).save(file, "JPEG", quality=92, comment=kinds.MARK)

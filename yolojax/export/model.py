@@ -11,7 +11,8 @@ from yolojax.diagnostics import refusal
 from yolojax.export.graph import Builder, Value
 from yolojax.export.heads import decode, slot_count
 from yolojax.export.layers import add_layer
-from yolojax.formats.atomic import write_bytes
+from yolojax.formats import kinds
+from yolojax.formats.outputs import write_bytes
 from yolojax.formats.weights import Arrays
 from yolojax.spec.graph import array_name
 from yolojax.spec.network import Network
@@ -28,7 +29,7 @@ def write_onnx(path: Path, network: Network, arrays: Arrays, names: Sequence[str
     if needed > MOST_WEIGHT_BYTES:
         problem = f"the weights take {needed:,} bytes, and an ONNX file holds {MOST_WEIGHT_BYTES:,}"
         raise refusal(str(path), problem, "export a smaller network")
-    write_bytes(path, build_model(network, arrays, names).SerializeToString())
+    write_bytes(path, build_model(network, arrays, names).SerializeToString(), kinds.ONNX)
 
 
 def build_model(network: Network, arrays: Arrays, names: Sequence[str]) -> ModelProto:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from yolojax.diagnostics import refusal
-from yolojax.formats.atomic import atomic_write
+from yolojax.formats import kinds
+from yolojax.formats.outputs import atomic_write
 from yolojax.formats.weights import Arrays
 from yolojax.spec.settings import Precision
 
@@ -57,7 +58,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, previous: Path | None =
     """The file that was at `path` moves to `previous`, once the new one is whole."""
     meta = {"version": VERSION, **asdict(checkpoint.progress), "origin": asdict(checkpoint.origin)}
     arrays = {f"{g}/{name}": a for g in _GROUPS for name, a in getattr(checkpoint, g).items()}
-    with atomic_write(path, previous) as file:
+    with atomic_write(path, kinds.CHECKPOINT, previous) as file:
         np.savez(file, meta=np.frombuffer(json.dumps(meta).encode(), np.uint8), **arrays)
 
 

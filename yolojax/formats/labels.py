@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
+from yolojax.formats.label_conventions import ConventionTally
 from yolojax.formats.text import read_lines
 
 MOST_BOXES = 100_000
@@ -32,6 +33,7 @@ class LabelReader:
     _stray: list[Location] = field(default_factory=list)
     _outline_lengths: set[int] = field(default_factory=set)
     _outlines: int = 0
+    _tally: ConventionTally = field(default_factory=ConventionTally)
     _poses: list[Location] = field(default_factory=list)
 
     def read(self, path: str) -> list[tuple[Location, Row]]:
@@ -50,6 +52,7 @@ class LabelReader:
                 self.problems.error(where, f"{excerpt(line.strip())} {problem}", fix, kind)
                 continue
             self._ids[int(row[0])] += 1
+            self._tally.add(where, *row[1:])
             if row[0] < 0 or (self.classes is not None and row[0] >= self.classes):
                 self._stray.append(where)
             else:
@@ -57,6 +60,7 @@ class LabelReader:
         return rows
 
     def finish(self) -> None:
+        self._tally.report(self.problems)
         if self._stray:
             problem, fix = self._stray_class_message()
             for where in self._stray:
@@ -94,7 +98,9 @@ class LabelReader:
             raise _BadRow("short-row", f"has {len(fields)} fields, not 5", _FORM)
         label, *values = map(float, fields)
         if not label.is_integer() or abs(label) > 2**24:
-            raise _BadRow("class-fraction", "has a class that is not a whole number", _FORM)
+            is_last = len(fields) == 5 and fields[4].isdecimal()
+            fix = "the class seems to come last: move it to the front" if is_last else _FORM
+            raise _BadRow("class-fraction", "has a class that is not a whole number", fix)
         if _run_together(fields):
             raise _BadRow("run-together", "looks like several rows run together", _FORM)
         if max(map(abs, values[:4] if len(values) == 5 else values)) > LARGEST_FRACTION:

@@ -6,7 +6,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-from yolojax.formats.atomic import write_text
+from yolojax.formats import kinds
+from yolojax.formats.outputs import append_text, write_text
 
 VERSION = 1
 
@@ -45,11 +46,10 @@ class History:
     def write(self, count: int) -> None:
         """Make the file hold the first `count` rows. Another thread may be adding more."""
         written, self._written = self._written, None
-        if written is None:
-            write_text(self.path, "".join(map(_line, self.rows[:count])))
+        if written is None or not self.path.is_file():
+            write_text(self.path, "".join(map(_line, self.rows[:count])), kinds.METRICS)
         elif written < count:
-            with self.path.open("a", encoding="ascii") as file:
-                file.write("".join(map(_line, self.rows[written:count])))
+            append_text(self.path, "".join(map(_line, self.rows[written:count])))
         self._written = max(count, written or 0)
 
     def series(self, name: str) -> tuple[list[int], list[float]]:

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Float32
 
 from yolojax.diagnostics import refusal
-from yolojax.formats.atomic import atomic_write
+from yolojax.formats import kinds
+from yolojax.formats.outputs import atomic_write
 from yolojax.formats.text import LFS_POINTER, open_file, recognise
 from yolojax.spec.graph import array_name, split_name
 from yolojax.spec.keys import SpecError
@@ -66,8 +67,8 @@ def _seen_format(version: Version) -> str:
     return "<Q" if 10 * version[0] + version[1] >= 2 else "<I"
 
 
-def write_weights(path: Path, weights: Weights) -> None:
-    with atomic_write(path) as file:
+def write_weights(path: Path, weights: Weights, kind: kinds.Kind = kinds.RUN_WEIGHTS) -> None:
+    with atomic_write(path, kind) as file:
         file.write(struct.pack("<3i", *weights.version))
         file.write(struct.pack(_seen_format(weights.version), weights.seen))
         for array in weights.arrays.values():

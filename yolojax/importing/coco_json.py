@@ -1,32 +1,25 @@
 """COCO's JSON: one file with many images, their boxes and the categories."""
 
-import json
-from collections.abc import Iterator
-from typing import Any
-
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
-from yolojax.formats.text import MIB, read_document
 from yolojax.importing.annotations import (
     Annotation,
     Corners,
     NamedBox,
     all_pixels,
+    around_outline,
     class_name,
-    enclosing,
     is_set,
     stated_size,
+    upright,
 )
-
-LARGEST_JSON = 2048 * MIB
-
-Record = dict[str, Any]
+from yolojax.importing.json_document import Record, read_json, records
 
 
 def read_coco(
     path: str, problems: Problems, drop_unknown: bool = False
 ) -> tuple[list[str], list[Annotation]]:
     """The names in the order of their ids, which may have gaps, and every image listed."""
-    document = _parse(path, read_document(path, "COCO JSON", problems, LARGEST_JSON))
+    document = _parse(path, problems)
     categories = _by_id(path, document, "categories", problems)
     names = {key: _name(*category, problems) for key, category in categories.items()}
     images = {
@@ -34,7 +27,7 @@ def read_coco(
         for key, image in _by_id(path, document, "images", problems).items()
     }
     used = set()
-    for where, record in _records(path, document, "annotations", problems):
+    for where, record in records(f"{path}:annotations", document["annotations"]):
         image, category = _key(record.get("image_id")), _key(record.get("category_id"))
         if image not in images:
             problem = f"image_id {excerpt(image)} is not among the images, so its box is dropped"
@@ -48,8 +41,9 @@ def read_coco(
                 problems.error(where, problem, fix, "coco-category")
         elif corners := _corners(where, record, problems):
             used.add(category)
-            difficult = is_set(record.get("iscrowd")) or is_set(record.get("ignore"))
-            images[image].boxes.append(NamedBox(where, names[category], corners, difficult))
+            ignored, crowd = is_set(record.get("ignore")), _is_crowd(record)
+            box = NamedBox(where, names[category], corners, ignored or crowd, crowd and not ignored)
+            images[image].boxes.append(box)
     keys = sorted(names.keys() - (_headings(categories) - used), key=lambda key: (len(key), key))
     ordered = [names[key] for key in keys]
     if len(set(ordered)) < len(ordered):
@@ -59,15 +53,8 @@ def read_coco(
     return list(dict.fromkeys(ordered)), list(images.values())
 
 
-def _parse(path: str, text: str) -> Record:
-    try:
-        document = json.loads(text, strict=False)
-    except json.JSONDecodeError as error:
-        problem = f"the JSON is damaged at column {error.colno}: {error.msg}"
-        raise refusal(Location(path, error.lineno), problem, "export it again") from None
-    except (RecursionError, ValueError):
-        problem = "the JSON is nested too deeply, or has an endless number"
-        raise refusal(path, problem, "check that it is the right file") from None
+def _parse(path: str, problems: Problems) -> Record:
+    document = read_json(path, "COCO JSON", problems)
     for key in ("images", "categories", "annotations"):
         if not (isinstance(document, dict) and isinstance(document.get(key), list)):
             problem = f"this is not COCO JSON, since it has no list of {key}"
@@ -75,16 +62,16 @@ def _parse(path: str, text: str) -> Record:
     return document
 
 
-def _records(
-    path: str, document: Record, key: str, problems: Problems
-) -> Iterator[tuple[Location, Record]]:
-    """Such a file is often a single line, so a place in it is an index."""
-    for index, record in enumerate(document[key]):
-        where = Location(f"{path}:{key}[{index}]")
-        if isinstance(record, dict):
-            yield where, record
-        else:
-            problems.error(where, "the entry is not an object", "remove it", "coco-entry")
+def _extra(record: Record) -> Record:
+    """What CVAT and Datumaro add."""
+    return extra if isinstance(extra := record.get("attributes"), dict) else {}
+
+
+def _is_crowd(record: Record) -> bool:
+    """COCO keeps run-length masks for crowds, so CVAT calls every mask one."""
+    if isinstance(record.get("segmentation"), dict) and "occluded" in _extra(record):
+        return any(is_set(_extra(record).get(key)) for key in ("is_crowd", "iscrowd"))
+    return is_set(record.get("iscrowd"))
 
 
 def _key(value: object) -> str:
@@ -96,7 +83,7 @@ def _by_id(
     path: str, document: Record, key: str, problems: Problems
 ) -> dict[str, tuple[Location, Record]]:
     found: dict[str, tuple[Location, Record]] = {}
-    for where, record in _records(path, document, key, problems):
+    for where, record in records(f"{path}:{key}", document[key]):
         if not (number := _key(record.get("id"))):
             problems.error(where, "the entry has no id", "add one", "coco-id")
         elif (first := found.setdefault(number, (where, record)))[1] != record:
@@ -106,8 +93,7 @@ def _by_id(
 
 
 def _name(where: Location, category: Record, problems: Problems) -> str:
-    written = category.get("name")
-    if not (name := class_name(str(written)) if isinstance(written, str | int | float) else ""):
+    if not (name := class_name(category.get("name"))):
         problems.error(where, "the category has no name", "add one", "coco-name")
     return name
 
@@ -139,12 +125,13 @@ def _corners(where: Location, record: Record, problems: Problems) -> Corners | N
         if min(width, height) < 0:
             problem = "a box of negative size is read as drawn from its far corner"
             problems.warn(where, problem, "", "coco-reversed")
-        return enclosing([x, y, x + width, y + height])
+        corners = x + min(width, 0), y + min(height, 0), x + max(width, 0), y + max(height, 0)
+        rotation = _extra(record).get("rotation") or record.get("rotation")
+        return upright(corners, rotation, where, problems)
     if not box and isinstance(outlines, list):
         points = [v for part in outlines for v in (part if isinstance(part, list) else [part])]
-        if corners := enclosing(all_pixels(points)):
-            problems.warn(where, "a polygon is replaced by the box around it", "", "polygon")
-            return corners
+        if around := around_outline(points, where, problems):
+            return around
     fix = "write [left, top, width, height] in pixels"
     problems.error(where, "bbox is missing, or is not four numbers", fix, "coco-box")
     return None

@@ -40,16 +40,20 @@ class Collection:
     problems: Problems
     names: list[str] = field(default_factory=list)
     items: list[Item] = field(default_factory=list)
-    lost: int = 0
+    lost: set[str] = field(default_factory=set)  # images, each once however many lists name it
+    is_drawn: bool = False  # whether we split it
     notes: list[str] = field(default_factory=list)
 
-    def lose(self, where: Location, problem: str, fix: str, kind: str) -> None:
-        self.lost += 1
-        self.problems.warn(where, f"{problem}, and is left out with its boxes", fix, kind)
+    def lose(self, image: str, where: Location, problem: str, fix: str, kind: str) -> None:
+        if image not in self.lost:
+            self.problems.warn(where, f"{problem}, and is left out with its boxes", fix, kind)
+        self.lost.add(image)
 
-    def lose_missing(self, where: Location, name: str) -> None:
+    def lose_missing(self, where: Location, name: str, home: str) -> None:
+        """`home` is the folder of the file that names it."""
         fix = "restore it, or name the images' folder with --images"
-        self.lose(where, f"the image {name[:300]} is missing", fix, "missing-image")
+        problem = f"the image {name[:300]} is missing"
+        self.lose(os.path.normpath(os.path.join(home, name)), where, problem, fix, "missing-image")
 
     @functools.cached_property
     def _labels(self) -> dict[str, int]:
@@ -65,6 +69,16 @@ class Collection:
             else:
                 self.problems.error(where, problem, "add it, or pass --drop-unknown-classes", kind)
         return self._labels.get(name)
+
+    def note_unannotated(self, explained: int = 0) -> None:
+        """They may be full of objects, so they are no background."""
+        used = {item.image for item in self.items}
+        folders = set(map(os.path.dirname, used))
+        others = [p for p in self.survey.images if p not in used and os.path.dirname(p) in folders]
+        if len(others) > explained:
+            self.notes.append(
+                f"{len(others) - explained} images have no annotation and are left out"
+            )
 
     def part(self, split: str | None) -> list[Item]:
         return [item for item in self.items if item.split == split]

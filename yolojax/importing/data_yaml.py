@@ -5,18 +5,20 @@ That also keeps a class named `no` or `007` as written.
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import yaml
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
-from yolojax.formats.text import Entry, read_document
+from yolojax.formats.text import MIB, Entry, read_document
 from yolojax.importing.annotations import class_name
 from yolojax.spec.layers import MOST_CHANNELS
 
 _SPLIT_KEYS = {
     "train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test",
 }  # fmt: skip
+MOST_VALUES, MOST_ALIASES, MOST_FOLDERS, DEEPEST = 45_000, 1000, 1000, 32
 _NAMES_FORM = "write names: [cat, dog], or one `0: cat` per line"
 
 
@@ -30,8 +32,34 @@ class DataYaml:
     from_roboflow: bool
 
 
+class _TooMuch(Exception):
+    """Carries the line, and the limit that was passed."""
+
+
+class _BoundedLoader(yaml.SafeLoader):
+    """An alias is a few bytes that stand for any number, and deep nesting slows the scanner."""
+
+    _values = _aliases = _depth = _characters = 0
+
+    def compose_node(self, parent: Node | None, index: Any) -> Any:
+        self._values, self._depth = self._values + 1, self._depth + 1
+        self._aliases += self.check_event(yaml.AliasEvent)
+        self._check(self._values, MOST_VALUES, "values")
+        self._check(self._aliases, MOST_ALIASES, "aliases")
+        self._check(self._depth, DEEPEST, "levels of nesting")
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        self._characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        self._check(self._characters, 2 * MIB, "characters once its aliases are written out")
+        return node
+
+    def _check(self, count: int, most: int, what: str) -> None:
+        if count > most:
+            raise _TooMuch(self.line + 1, f"{most:,} {what}")
+
+
 def read_data_yaml(path: str, problems: Problems) -> DataYaml:
-    values = _parse(path, read_document(path, "a data.yaml", problems))
+    values = _parse(path, read_document(path, "a data.yaml", problems, MIB))
     if "kpt_shape" in values:
         where = _place(path, values["kpt_shape"])
         problems.error(where, "this is a data set of keypoints", "export plain boxes")
@@ -40,16 +68,25 @@ def read_data_yaml(path: str, problems: Problems) -> DataYaml:
         for key, split in _SPLIT_KEYS.items()
         for entry in _paths(path, key, values.get(key), problems)
     ]
+    if len(splits) > MOST_FOLDERS:
+        problem = f"over {MOST_FOLDERS:,} folders and lists, the limit for a data.yaml"
+        raise refusal(path, problem, "name a list of the images instead")
     if not splits:
         problems.error(Location(path), "neither train nor val is given", "add train: images/train")
     root = _paths(path, "path", values.get("path"), problems)
-    names = _names(path, values)
-    return DataYaml(root[0].value if root else None, splits, names, "roboflow" in values)
+    names, once = _names(path, values), {(split, e.value): (split, e) for split, e in splits}
+    return DataYaml(
+        root[0].value if root else None, list(once.values()), names, "roboflow" in values
+    )
 
 
 def _parse(path: str, text: str) -> dict[str, Node]:
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = yaml.compose(text, _BoundedLoader)
+    except _TooMuch as excess:
+        where, what = Location(path, excess.args[0]), excess.args[1]
+        problem = f"over {what}, the limit for a data.yaml"
+        raise refusal(where, problem, "check that it is the right file") from None
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         problem = f"the YAML is damaged: {cause or 'it is not plain text, or is nested too deeply'}"

@@ -4,7 +4,7 @@ import os
 
 from yolojax.data.label_paths import LabelFinder
 from yolojax.diagnostics import Location, Problems
-from yolojax.formats.labels import LabelReader
+from yolojax.formats.labels import LabelReader, Row
 from yolojax.importing.collection import Collection, is_names_file
 from yolojax.importing.splits import split_lists
 from yolojax.importing.survey import FileIndex, stem
@@ -19,10 +19,13 @@ def read_labels(collection: Collection, own_names: list[str], classes: int | Non
     collection.names = given or own_names
     count = len(own_names if reorder else collection.names) or classes or MOST_CHANNELS
     reader = LabelReader(count, problems, collection.tolerance.drop_unknown_classes)
+    read: dict[str | None, list[tuple[Location, Row]]] = {None: []}  # two lists may share a file
     for item, path in zip(collection.items, _label_files(collection), strict=True):
-        item.labelled = path is not None
-        with problems.collecting():
-            item.rows = reader.read(path) if path else []
+        if path and path not in read:
+            read[path] = []
+            with problems.collecting():
+                read[path] = reader.read(path)
+        item.labelled, item.rows = path is not None, read[path]
     reader.finish()
     if reorder:
         _renumber(collection, own_names)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from yolojax.data.images import EXTENSIONS
+from yolojax.data.dataset import is_clutter
 from yolojax.data.paths import LooseNames
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
 from yolojax.formats.datafile import read_datafile, read_list, read_names, spellings
@@ -142,9 +142,13 @@ def _add_listed(path: str, split: str, finder: _Paths, collection: Collection) -
     taken = {item.image for item in collection.items if is_union(path)}
     with problems.collecting():
         for entry in read_list(path):
+            if is_clutter(entry, problems):
+                continue
             written = spellings(entry.value)[-1]
-            image = written.lower().endswith(EXTENSIONS) and finder.find(entry.value, home)
+            # As in training, a file is an image by its content, whatever its extension.
+            image = finder.find(entry.value, home) if os.path.splitext(written)[1] else None
+            image = image if image and os.path.isfile(image) else None
             if not (image := image or index.find(written, path, split, entry.where)):
-                collection.lose_missing(entry.where, written)
+                collection.lose_missing(entry.where, written, home)
             elif image not in taken:
                 collection.items.append(Item(image, entry.where, split))

@@ -40,6 +40,8 @@ def place_boxes(
     for item, annotation, frame in annotated:
         turn = _turn(annotation, frame, collection)
         extent = frame.size[::-1] if turn else frame.size
+        if annotation.in_fractions:
+            extent = 1, 1
         if not turn and annotation.size not in (None, frame.size):
             extent = _choose_size(annotation, frame.size, lean, sizes_from, collection)
         for box in annotation.boxes:
@@ -48,17 +50,18 @@ def place_boxes(
             row = (label, *_fractions(box.corners, extent, turn))
             if max(map(abs, row[1:])) > LARGEST_FRACTION:
                 problem = f"the box lies far outside an image of {_show(extent)}"
+                problem += ", since this format is in fractions" * annotation.in_fractions
                 collection.problems.error(box.where, problem, "correct or remove it", "far-outside")
             elif box.difficult and not keep_difficult:
                 item.difficult.append(row)
             else:
                 item.rows.append((box.where, row))
-    if hard := sum(len(item.difficult) for item, _ in measured):
+    if hard := sum({item.image: len(item.difficult) for item, _ in measured}.values()):
         collection.notes.append(
             f"{hard} difficult or crowd boxes are neither trained on nor counted in mAP;"
             " --keep-difficult uses them"
         )
-    boxes = [box for _, each, _ in annotated for box in each.boxes]
+    boxes = [box for _, each, _ in annotated if not each.in_fractions for box in each.boxes]
     if boxes and all(max(box.corners) <= LARGEST_FRACTION for box in boxes):
         problem = "the boxes seem to be in fractions of the image"
         collection.problems.error(boxes[0].where, problem, "export them in pixels")

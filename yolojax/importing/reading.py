@@ -10,9 +10,9 @@ import numpy as np
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg
 from yolojax.cfg.edits import Adaptation
-from yolojax.data.cleaning import BoxCleaner
+from yolojax.data.cleaning import BoxCleaner, is_visible
 from yolojax.data.dataset import Dataset, Tolerance
-from yolojax.data.images import ODDITIES, ImageError, image_size, inspect_image, read_orientation
+from yolojax.data.images import ODDITIES, ImageError, inspect_image, read_orientation
 from yolojax.diagnostics import Location, Problems
 from yolojax.display.listener import Listener
 from yolojax.formats.datafile import read_names
@@ -51,6 +51,7 @@ def read_source(options: ImportOptions, problems: Problems, listener: Listener) 
     if kind.names_each_image and not (survey.images or options.images):
         sources.look_next_door(collection)
     kind.collect(paths, collection)
+    splits.discount_class_folders(collection)
     _drop_repeats(collection)
     measured = _measure(collection, listener)
     place_boxes(measured, collection, options.sizes_from, options.keep_difficult)
@@ -58,6 +59,8 @@ def read_source(options: ImportOptions, problems: Problems, listener: Listener) 
     _check_unlabelled(collection, Location(options.source))
     splits.settle(collection, options.valid_percent, options.seed)
     _check_overlap(collection)
+    if collection.is_drawn:
+        _limit_before_the_draw(collection, Location(options.source))
     return collection
 
 
@@ -67,9 +70,13 @@ def check_split(collection: Collection, split: str, size: Size | None) -> Datase
     where = Location(collection.survey.root)
     cleaner = BoxCleaner(problems, split == "train", size)
     boxes = [np.array(cleaner.clean(item.rows), np.float32).reshape(-1, 5) for item in items]
-    cleaner.check_share(Location(f"{where} ({split})"), tolerance.bad)
+    if not collection.is_drawn:
+        cleaner.check_share(Location(f"{where} ({split})"), tolerance.bad)
     if split == "train" and not (any(map(len, boxes)) or problems.errors):
-        problems.error(where, "no training image has a box", "export the data set with its boxes")
+        fix = "export the data set with its boxes"
+        if any(item.difficult for item in items):
+            fix = "all are marked as difficult or as crowds: pass --keep-difficult to use them"
+        problems.error(where, "no training image has a box", fix)
     return Dataset(str(where), tolerance.exif, [item.image for item in items], boxes)
 
 
@@ -85,6 +92,24 @@ def adapted_cfg(
         problem = f"the data set has {classes} classes"
         problems.error(last.place("classes"), problem, "leave the count to init")
     return cfg
+
+
+def _limit_before_the_draw(collection: Collection, where: Location) -> None:
+    """The limit on empty boxes holds for the whole set, so that no seed decides it.
+
+    Training will apply it to each list, so a list that has drawn too many is written without them.
+    """
+    whole, limit = BoxCleaner(Problems(), True, None), collection.tolerance.bad
+    for items in map(collection.part, ("train", "valid")):
+        rows = [pair for item in items for pair in item.rows]
+        whole.clean(rows)
+        empty = [pair for pair in rows if not is_visible(pair[1])]
+        if 100 * len(empty) > limit * len(rows):
+            BoxCleaner(collection.problems, True, None).clean(empty)
+            for item in items:
+                item.rows = [pair for pair in item.rows if is_visible(pair[1])]
+    whole.problems = collection.problems
+    whole.check_share(where, limit)
 
 
 def _drop_repeats(collection: Collection) -> None:
@@ -110,30 +135,32 @@ def _measure(collection: Collection, listener: Listener) -> list[tuple[Item, Geo
     """Leaves only the items whose images can be read."""
     exif, items, measured = collection.tolerance.exif, collection.items, []
 
-    def measure(item: Item) -> Geometry | ImageError:
+    def measure(item: Item) -> tuple[Geometry, list[str]] | ImageError:
         try:
-            inspect_image(item.image)
-            return Geometry(image_size(item.image, exif)[::-1], read_orientation(item.image))
+            facts, oddities = inspect_image(item.image, exif)
+            return Geometry(facts.size[::-1], read_orientation(item.image)), oddities
         except ImageError as error:
             return error
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for start in listener.track(range(0, len(items), _CHUNK), "Reading the images"):
             chunk = items[start : start + _CHUNK]
-            for item, frame in zip(chunk, pool.map(measure, chunk), strict=True):
-                if isinstance(frame, ImageError):
-                    collection.lose(item.where, f"{item.image} {frame}", "replace it", "bad-image")
+            for item, found in zip(chunk, pool.map(measure, chunk), strict=True):
+                if isinstance(found, ImageError):
+                    problem = f"{item.image} {found}"
+                    collection.lose(item.image, item.where, problem, "replace it", "bad-image")
                     continue
-                measured.append((item, frame))
-                if exif and frame.orientation > 1 and not item.annotation:
-                    collection.problems.warn(Location(item.image), *ODDITIES["rotated"], "rotated")
+                measured.append((item, found[0]))
+                for oddity in found[1]:  # an annotation's size says more about a rotation
+                    if oddity != "rotated" or (exif and not item.annotation):
+                        collection.problems.warn(Location(item.image), *ODDITIES[oddity], oddity)
     collection.items = [item for item, _ in measured]
     return measured
 
 
 def _check_lost(collection: Collection, where: Location) -> None:
-    lost, limit = collection.lost, collection.tolerance.bad
-    listed = lost + len(collection.items)
+    lost, limit = len(collection.lost), collection.tolerance.bad
+    listed = lost + len({item.image for item in collection.items})
     if not (listed or collection.problems.errors):
         collection.problems.error(where, "there are no images", "name their folder with --images")
     if 100 * lost > limit * listed:
@@ -143,7 +170,7 @@ def _check_lost(collection: Collection, where: Location) -> None:
 
 
 def _check_unlabelled(collection: Collection, where: Location) -> None:
-    problems, limit = collection.problems, collection.tolerance.unlabelled
+    problems, limit, told = collection.problems, collection.tolerance.unlabelled, set[str]()
     for split in (None, "train", "valid", "test"):
         items = collection.part(split)
         unlabelled = [item for item in items if not item.labelled]
@@ -153,7 +180,8 @@ def _check_unlabelled(collection: Collection, where: Location) -> None:
             problems.warn(where, f"{summary} have no label file, so that split is left out")
             collection.items = [item for item in collection.items if item.split != split]
             continue
-        for item in unlabelled:
+        for item in (item for item in unlabelled if item.image not in told):
+            told.add(item.image)
             problem = "the image has no label file, and counts as background"
             fix = "add one, empty if that is right"
             problems.warn(Location(item.image), problem, fix, "unlabelled")

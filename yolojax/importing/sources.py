@@ -1,71 +1,21 @@
 """Telling which format a data set is in, and where its images are."""
 
-import contextlib
+import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
 from yolojax.data.label_paths import LabelFinder
 from yolojax.diagnostics import Location, Problems, refusal
-from yolojax.formats.text import ARCHIVE, MIB, ZIP, open_file, recognise
-from yolojax.importing import named_sources, numbered_sources
-from yolojax.importing.collection import Collection
+from yolojax.formats.text import ARCHIVE, ZIP, open_file, recognise
+from yolojax.importing.collection import Collection, is_names_file
+from yolojax.importing.formats import FORMATS, UNREAD, Format
+from yolojax.importing.splits import split_lists
 from yolojax.importing.survey import Survey, images_among, stem, walk
 
-_SNIFFED = 64 * MIB
+_SAMPLE = 50  # text files of each folder, which are read to tell what they all are
 _OTHER_TASKS = "(captions|person_keypoints|stuff|panoptic|image_info)_"
-_KNOWN = "Pascal VOC XML, COCO JSON, a data.yaml, a .data, or images with Darknet's .txt labels"
-
-
-@dataclass(frozen=True)
-class Format:
-    """A file is a sign of it if it has one of the endings, and its content matches."""
-
-    title: str
-    endings: tuple[str, ...]
-    content: bytes
-    collect: Callable[[Sequence[str], Collection], None]
-    names_each_image: bool = False
-
-
-# In order of preference.
-FORMATS = {
-    "ultralytics": Format(
-        "an Ultralytics data set",
-        (".yaml", ".yml"),
-        rb"""(?s)\A(?=.*\b(names|nc)["']?\s*:)(?=.*\b(?i:train|val)["']?\s*:)""",
-        numbered_sources.collect_ultralytics,
-    ),
-    "darknet": Format(
-        "a Darknet data set",
-        (".data",),
-        rb"\b(train|valid|names)\s*=",
-        numbered_sources.collect_darknet,
-    ),
-    "coco": Format(
-        "COCO JSON",
-        (".json",),
-        # A large or cut file may show nothing but its annotations.
-        rb"""(?s)\A[^\[{]*\{(?=.*"(images"\s*:\s*\[|annotations"\s*:\s*\[[^}]*"image_id"))"""
-        rb"""(?=.*"(file_name|category_id)")""",
-        named_sources.collect_coco,
-        names_each_image=True,
-    ),
-    "voc": Format(
-        "Pascal VOC XML",
-        (".xml",),
-        rb"(?i)[<:]annotation[\s>/]",
-        named_sources.collect_voc,
-        names_each_image=True,
-    ),
-    "folder": Format(
-        "images with Darknet's labels",
-        (".txt",),
-        rb"(?m)^[^\w\n]*+\d[-+.\w]*+([ \t,;]++[-+.\d][-+.\w]*+){4}",
-        numbered_sources.collect_folder,
-    ),
-}
+_EXPORT = "export them as COCO JSON, Pascal VOC XML or YOLO; docs/datasets.md lists the others"
 
 
 def survey_source(source: str, images: str | None, problems: Problems) -> Survey:
@@ -87,11 +37,18 @@ def recognise_source(
     if not os.path.isdir(source):
         return _of_file(source, wanted), [os.path.abspath(source)]
     survey = collection.survey
-    present = [name for name in FORMATS if any(map(_is_sign(name), survey.files))]
-    if not (name := wanted or next(iter(present), None)):
-        if not _has_labels_beside(survey):
-            raise refusal(source, *_nothing_found(survey))
-        name = "folder"
+    sample = list(_sample(survey.files))
+    present = [
+        name
+        for name, each in FORMATS.items()
+        if any(map(each.is_in, survey.files if name == "folder" else sample))
+    ]
+    if not wanted and present[:1] in ([], ["folder"]) and not _has_labels_beside(survey):
+        # Rows of numbers that no image leads to are weaker evidence than any other sign.
+        present = present[1:] + present[:1]
+        if not present or (present == ["folder"] and _unread(sample, ".txt")):
+            raise refusal(source, *_nothing_found(survey, sample))
+    name = wanted or next(iter(present), "folder")
     if not wanted and (
         others := [o for o in present[1:] if o != "folder" or name in ("coco", "voc")]
     ):
@@ -112,40 +69,62 @@ def look_next_door(collection: Collection) -> None:
 
 
 def _of_file(path: str, wanted: str | None) -> Format:
-    for name, candidate in FORMATS.items():
-        if name != "folder" and (
-            name == wanted if wanted else path.lower().endswith(candidate.endings)
-        ):
-            return candidate
+    if wanted and wanted != "folder":
+        return FORMATS[wanted]
+    fitting = [
+        each
+        for each in FORMATS.values()
+        if path.lower().endswith(each.sign.endings) and ".txt" not in each.sign.endings
+    ]
+    if known := [each for each in fitting if each.is_in(path)]:
+        return known[0]
+    if problem := _unread([path]):
+        raise refusal(path, problem, _EXPORT)
+    if fitting:
+        return fitting[0]  # whose reader says what is wrong
     with open_file(path, "a data set") as file:
         kind = recognise(file.read(1024))
     fix = "unpack it first" if kind in (ZIP, ARCHIVE) else "name the data set's folder"
     raise refusal(path, f"this is {kind or 'a file'}, not a data set", fix)
 
 
-def _is_sign(name: str) -> Callable[[str], bool]:
-    def is_sign(path: str) -> bool:
-        if not (path.lower().endswith(FORMATS[name].endings) and os.path.isfile(path)):
-            return False
-        # A file so named is reported if it is damaged, and not passed over.
-        if name == "coco" and re.match(r"instances_|.*\.coco$", stem(path)):
-            return True
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            # Without its zeros, UTF-16 reads as ASCII.
-            return bool(re.search(FORMATS[name].content, file.read(_SNIFFED).replace(b"\0", b"")))
-        return False
-
-    return is_sign
+def _sample(paths: list[str]) -> Iterator[str]:
+    """All but the text files, of which there may be one for each of a million images."""
+    texts = [path for path in paths if path.lower().endswith(".txt")]
+    yield from sorted(set(paths) - set(texts))
+    for _, group in itertools.groupby(sorted(texts, key=os.path.dirname), os.path.dirname):
+        filled = (path for path in group if os.path.isfile(path) and os.path.getsize(path))
+        yield from itertools.islice(filled, _SAMPLE)
 
 
 def _starting_files(name: str, survey: Survey) -> list[str]:
-    if name in ("voc", "folder"):
-        return survey.ending(*FORMATS[name].endings)
-    paths = list(filter(_is_sign(name), survey.files))
+    kind = FORMATS[name]
+    paths = survey.ending(*kind.sign.endings)
+    if name in ("kitti", "visdrone"):  # an image with no object has an empty file
+        folders = {os.path.dirname(path) for path in _sample(paths) if kind.is_in(path)}
+        lists, images = (
+            {p for _, p in split_lists(paths, survey.images)},
+            set(map(stem, survey.images)),
+        )
+        labels = (p for p in paths if not (p in lists or is_names_file(p)))
+        near = [p for p in labels if not folders or os.path.dirname(p) in folders]
+        return [path for path in near if stem(path) in images or kind.is_in(path)]
+    if kind.per_image:
+        return paths
+    paths = list(filter(kind.is_in, paths))
     if name == "coco":  # COCO's own download has files for other tasks too
         return [p for p in paths if not re.match(_OTHER_TASKS, stem(p))] or paths
     depth = min((path.count(os.sep) for path in paths), default=0)
-    return [path for path in paths if path.count(os.sep) == depth]
+    return [path for path in paths if kind.names_each_image or path.count(os.sep) == depth]
+
+
+def _unread(paths: Iterable[str], ending: str = "") -> str:
+    """Names the first file in a format that we know and do not read."""
+    for path in (path for path in paths if path.lower().endswith(ending)):
+        for title, sign in UNREAD.items():
+            if sign.is_on(path):
+                return f"{os.path.basename(path)} is {title}, which init does not read"
+    return ""
 
 
 def _has_labels_beside(survey: Survey) -> bool:
@@ -153,10 +132,15 @@ def _has_labels_beside(survey: Survey) -> bool:
     return any(map(LabelFinder(Problems()).find, survey.images))
 
 
-def _nothing_found(survey: Survey) -> tuple[str, str]:
-    if survey.ending(".zip", ".tar", ".gz", ".tgz", ".7z", ".rar") and not survey.images:
-        return "there is only an archive here", "unpack it first"
+def _nothing_found(survey: Survey, sample: list[str]) -> tuple[str, str]:
+    if problem := _unread(sample):
+        return problem, _EXPORT
+    archives = survey.ending(".zip") or survey.ending(".tar", ".gz", ".tgz", ".7z", ".rar")
+    if archives and not survey.images:
+        is_usable = len(archives) == 1 and archives[0].lower().endswith(".zip")
+        fix = f"give {archives[0]} as the SOURCE, or " * is_usable + "unpack it first"
+        return "there is only an archive here", fix
     problem = f"found {len(survey.images)} images, and no labels in a known format"
     if others := survey.ending(".xml", ".json", ".csv"):
         problem += f" ({os.path.basename(others[0])} is in another, or is damaged)"
-    return problem, f"export them as {_KNOWN}"
+    return problem, _EXPORT

@@ -6,6 +6,7 @@ import random
 import re
 from collections.abc import Iterable
 
+from yolojax.data.cleaning import is_visible
 from yolojax.importing.collection import Collection, Item
 from yolojax.importing.survey import split_named, stem
 
@@ -27,8 +28,17 @@ def is_union(path: str) -> bool:
     return "trainval" in stem(path).lower()
 
 
+def discount_class_folders(collection: Collection) -> None:
+    """Call once the classes are known. A split that a list or a file gave is left alone."""
+    survey, items = collection.survey, collection.items
+    if all(item.split == survey.split_of(item.image) for item in items):
+        survey.learn_classes(collection.names)
+        for item in items:
+            item.split = survey.split_of(item.image)
+
+
 def settle(collection: Collection, percent: float, seed: int) -> None:
-    """Leaves every item with a split, and at least one with `train`."""
+    """Leaves every item with a split, at least one with `train`, and no image twice in a split."""
     loose, notes = collection.part(None), collection.notes
     if not (loose or collection.part("train")):
         loose = collection.items
@@ -36,6 +46,7 @@ def settle(collection: Collection, percent: float, seed: int) -> None:
         notes.append(f"{len(loose)} images in no split join train, such as {loose[0].image}")
     for item in loose:
         item.split = "train"
+    collection.items = list({(item.image, item.split): item for item in collection.items}.values())
     if collection.part("valid"):
         notes.append("Kept the data set's own split")
     elif test := collection.part("test"):
@@ -44,6 +55,7 @@ def settle(collection: Collection, percent: float, seed: int) -> None:
             item.split = "valid"
     elif held := _hold_out(collection.items, percent, seed):
         notes.append(f"Held out {held} of {len(collection.items)} images, with --seed {seed}")
+        collection.is_drawn = True
 
 
 def _hold_out(items: list[Item], percent: float, seed: int) -> int:
@@ -67,4 +79,4 @@ def _hold_out(items: list[Item], percent: float, seed: int) -> int:
 
 
 def _count(items: list[Item]) -> collections.Counter[float]:
-    return collections.Counter(row[0] for item in items for _, row in item.rows)
+    return collections.Counter(row[0] for item in items for _, row in item.rows if is_visible(row))

@@ -67,18 +67,46 @@ class Survey:
     root: str
     files: list[str]
     images: list[str]
+    _classes: frozenset[str] = frozenset()
     _splits: dict[str, str | None] = field(default_factory=dict)
 
     def ending(self, *endings: str) -> list[str]:
         return [path for path in self.files if path.lower().endswith(endings)]
 
+    def learn_classes(self, names: Iterable[str]) -> None:
+        """From now on, a folder that is one of several named for classes is no split."""
+        self._classes, self._splits = frozenset(map(folded, names)), {}
+
     def split_of(self, path: str) -> str | None:
         """What the folders of a file say, below the root."""
         if (folder := os.path.dirname(path)) not in self._splits:
-            parts = folder.split(os.sep)
-            below = parts[_shared(parts, self.root.split(os.sep)) :]
-            self._splits[folder] = split_named("/".join(below))
+            self._splits[folder] = self._split_of_folder(folder.split(os.sep))
         return self._splits[folder]
+
+    def _split_of_folder(self, parts: list[str]) -> str | None:
+        """Where several name a split, their neighbours tell: `val/Train` lies beside `val/Bus`."""
+        named = []
+        for level in range(_shared(parts, self.root.split(os.sep)), len(parts)):
+            if not (split := split_named(parts[level])):
+                continue
+            neighbours = self._subfolders.get(tuple(parts[:level]), {})
+            classes = self._classes & neighbours.get(None, set())
+            if not (classes and folded(parts[level]) in self._classes):
+                named.append((split, set(neighbours) - {split}))
+        among_splits = [split for split, others in named if others and None not in others]
+        beside_a_split = [split for split, others in named if others - {None}]
+        choices = [*among_splits[-1:], *beside_a_split, *(split for split, _ in named[::-1])]
+        return next(iter(choices), None)
+
+    @functools.cached_property
+    def _subfolders(self) -> dict[tuple[str, ...], dict[str | None, set[str]]]:
+        """Of each folder, by the split that their names suggest."""
+        found: dict[tuple[str, ...], dict[str | None, set[str]]] = {}
+        for folder in set(map(os.path.dirname, self.files + self.images)):
+            for level, name in enumerate(parts := tuple(folder.split(os.sep))):
+                by_split = found.setdefault(parts[:level], {})
+                by_split.setdefault(split_named(name), set()).add(folded(name))
+        return found
 
 
 class FileIndex:

@@ -1,6 +1,9 @@
 """The folder that `init` writes: all of it or none, and never over the source."""
 
+import contextlib
+import hashlib
 import itertools
+import json
 import os
 import re
 import shutil
@@ -9,14 +12,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from yolojax.data.cleaning import is_visible
 from yolojax.data.images import EXTENSIONS
 from yolojax.data.paths import folded
 from yolojax.diagnostics import refusal
 from yolojax.display.listener import Listener
+from yolojax.formats import kinds
 from yolojax.formats.labels import Row
+from yolojax.formats.outputs import move_aside, write_json
 from yolojax.importing.collection import Collection, Item
 from yolojax.importing.survey import MARK
 
+VERSION = 1  # of the record in `MARK`
 SPLITS = ("train", "valid", "test")
 
 _UNLISTABLE = re.compile(r"[\x00-\x1f\\\ufeff]")
@@ -83,13 +90,43 @@ class ProjectFiles:
             draft = _Draft(Path(temporary), self.folder, copy, listener)
             draft.fill(collection)
             draft.write_lines(self.cfg_name, cfg.splitlines())
-            (self.folder / MARK).touch()
+            fresh = {path.name: _digest(draft.folder / path.name) for path in self.outputs}
+            known = self._record()
+            # The record covers both the old files and the new until all have been moved.
+            self._write_record([*known, *filter(None, fresh.values())])
             for path in self.outputs:
-                if os.path.lexists(path):
+                if _digest(path) in (*known, fresh[path.name]) and os.path.lexists(path):
                     path.rename(draft.folder / f"replaced-{path.name}")
-                if (draft.folder / path.name).exists():
+                elif os.path.lexists(path):
+                    move_aside(path)
+                if fresh[path.name]:
                     (draft.folder / path.name).rename(path)
+            self._write_record(list(filter(None, fresh.values())))
         (self.folder / "backup").mkdir(exist_ok=True)
+
+    def _record(self) -> list[str]:
+        """The digests of what an earlier `init` wrote. A file that has been edited has another."""
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            return list(json.loads((self.folder / MARK).read_bytes())["digests"])
+        return []
+
+    def _write_record(self, digests: list[str]) -> None:
+        write_json(self.folder / MARK, {"version": VERSION, "digests": digests}, kinds.INIT_RECORD)
+
+
+def _digest(top: Path) -> str | None:
+    """Of a file, or of all in a folder, where a link counts by its target. None if it is absent."""
+    if not os.path.lexists(top):
+        return None
+    digest = hashlib.sha256()
+    for path in [top] if top.is_symlink() else [top, *sorted(top.rglob("*"))]:
+        digest.update(os.fsencode(path.relative_to(top.parent)) + b"\0")
+        if path.is_symlink():
+            digest.update(b"link" + os.fsencode(os.readlink(path)))
+        elif path.is_file():
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 @dataclass
@@ -108,7 +145,7 @@ class _Draft:
                 self._add_list(split, items, [[row for _, row in item.rows] for item in items])
                 keys += [split] * (split != "test")  # which is no key of a .data
         valid = collection.part("valid")
-        hard = [[row for row in item.difficult if _is_visible(row)] for item in valid]
+        hard = [[row for row in item.difficult if is_visible(row)] for item in valid]
         if any(hard):  # Darknet pairs this list with `valid` line by line
             self._add_list("difficult", valid, hard)
             keys.append("difficult")
@@ -140,11 +177,6 @@ class _Draft:
                 self.listener.note(f"Links cannot be made in {self.home}, so images are copied")
                 self.copy = True
         shutil.copyfile(image, path)
-
-
-def _is_visible(row: Row) -> bool:
-    _, x, y, w, h = row
-    return min(w, h) > 0 and abs(x - 0.5) < (1 + w) / 2 and abs(y - 0.5) < (1 + h) / 2
 
 
 def _label_line(row: Row) -> str:

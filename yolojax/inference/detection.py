@@ -9,10 +9,10 @@ from yolojax.data.images import ImageError, Pixels, read_image
 from yolojax.data.video import Video
 from yolojax.diagnostics import Diagnostic, Location
 from yolojax.display.listener import Listener
-from yolojax.formats.atomic import write_text
+from yolojax.formats import kinds
+from yolojax.formats.outputs import write_text
 from yolojax.inference import results
 from yolojax.inference.predictor import Predictor
-from yolojax.runtime.signals import stop_requests
 from yolojax.scoring.nms import Detections
 
 
@@ -24,31 +24,30 @@ class Frame:
 
 @dataclass
 class Detection:
-    """An image that cannot be read is reported, counted in `unreadable`, and passed over."""
+    """A file that cannot be read whole is reported, counted in `unreadable`, and passed over."""
 
     predictor: Predictor
     names: list[str]
     exif: bool
     listener: Listener
     unreadable: list[str] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)  # classes
 
     def in_images(self, paths: Iterable[str]) -> Iterator[tuple[str, Pixels, Detections]]:
         return self._in_frames(map(Frame, paths))
 
     def in_video(self, video: Video) -> Iterator[tuple[str, Pixels, Detections]]:
-        """Ctrl-C ends it as the last frame would, which is the only end that a camera has."""
-        with stop_requests() as stop:
-            for result in self._in_frames(Frame(video.name, pixels) for pixels in video.frames()):
-                yield result
-                if stop.number is not None:
-                    return
+        yield from self._in_frames(Frame(video.name, pixels) for pixels in video.frames())
+        if found := video.shortfall():
+            self.unreadable += [video.name] * (found.severity == "error")
+            self.listener.warn(found)
 
     def _in_frames(self, frames: Iterable[Frame]) -> Iterator[tuple[str, Pixels, Detections]]:
         for frame, _, found, _ in self.predictor.predict(
             self.predictor.host_feed(self._load), frames
         ):
             assert frame.pixels is not None
-            yield frame.name, frame.pixels, results.shown(found, self.names)
+            yield frame.name, frame.pixels, results.shown(found, self.names, self.skipped)
 
     def _load(self, frame: Frame) -> Pixels | None:
         try:
@@ -66,7 +65,7 @@ class Detection:
         return self.in_images(dataset.images[index] for index in indices)
 
     def write_coco_results(self, dataset: Dataset, path: Path) -> None:
-        with results.json_array(path) as add:
+        with results.json_array(path, kinds.COCO_RESULTS) as add:
             for image, pixels, found in self._over(dataset):
                 for record in results.coco_records(image, pixels.shape[:2], found, len(self.names)):
                     add(record)
@@ -77,4 +76,4 @@ class Detection:
             for label, line in results.voc_lines(image, pixels.shape[:2], found):
                 lines[label].append(line)
         for name, rows in zip(results.voc_file_names(prefix, self.names), lines, strict=True):
-            write_text(folder / name, "".join(rows))
+            write_text(folder / name, "".join(rows), kinds.VOC_RESULTS)

@@ -9,14 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from yolojax.formats import coco
-from yolojax.formats.atomic import atomic_write
+from yolojax.formats.kinds import Kind
+from yolojax.formats.outputs import atomic_write
 from yolojax.scoring.nms import Detections, edges_of
 from yolojax.spec.settings import Size
 
 
-def shown(found: Detections, names: Sequence[str]) -> Detections:
-    """Without classes whose name starts with `dont_show`, or boxes that overflowed."""
+def shown(found: Detections, names: Sequence[str], skipped: Sequence[int] = ()) -> Detections:
+    """Without `skipped` classes, those named `dont_show...`, or boxes that overflowed."""
     visible = np.array([not name.startswith("dont_show") for name in names])
+    visible[list(skipped)] = False
     kept = visible[found.labels] & np.isfinite(found.boxes).all(1)
     return Detections(*(part[kept] for part in found))
 
@@ -34,19 +36,33 @@ def detection_lines(
 
 
 @contextlib.contextmanager
-def json_array(path: Path) -> Iterator[Callable[[object], None]]:
-    """Writes items as they come, so that a long video needs no memory."""
-    with atomic_write(path) as file:
-        separator = b"\n"
+def json_array(path: Path, kind: Kind) -> Iterator[Callable[[object], None]]:
+    """Writes items as they come, so that a long video needs no memory.
+
+    If the block fails or is interrupted, the items so far are kept.
+    """
+    with contextlib.ExitStack() as output:
+        file, separator = output.enter_context(atomic_write(path, kind)), b"\n"
+        is_worth_keeping = False
 
         def add(item: object) -> None:
-            nonlocal separator
-            file.write(separator + json.dumps(item, allow_nan=False).encode())
-            separator = b",\n"
+            nonlocal separator, is_worth_keeping
+            line, separator = separator + json.dumps(item, allow_nan=False).encode(), b",\n"
+            is_worth_keeping = True
+            try:
+                file.write(line)
+            except OSError:  # it may have left half an item
+                is_worth_keeping = False
+                raise
 
         file.write(b"[")
-        yield add
-        file.write(b"\n]\n")
+        try:
+            yield add
+            is_worth_keeping = True
+        finally:
+            if is_worth_keeping:
+                file.write(b"\n]\n")
+                output.close()
 
 
 def frame_record(

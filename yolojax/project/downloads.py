@@ -1,5 +1,6 @@
 """Fetching published weights by name, once, into the user's cache."""
 
+import hashlib
 import http.client
 import os
 import tempfile
@@ -7,12 +8,13 @@ import urllib.request
 from pathlib import Path
 
 from yolojax import __version__
-from yolojax.diagnostics import InputError, refusal
+from yolojax.diagnostics import Diagnostic, InputError, Location, refusal
 from yolojax.display.listener import Listener
-from yolojax.formats.atomic import write_bytes
+from yolojax.formats import kinds
+from yolojax.formats.outputs import write_bytes
 from yolojax.formats.text import WEIGHTS, recognise
 from yolojax.formats.weights import read_weights, write_weights
-from yolojax.project.published import PUBLISHED
+from yolojax.project.published import PUBLISHED, SHA256
 from yolojax.runtime.cache_folder import cache_folder
 
 MIRROR = "YOLOJAX_MIRROR"
@@ -80,6 +82,10 @@ def _download(address: str, path: Path, listener: Listener) -> None:
     except _Unusable as reason:
         fix = f"try again, or fetch {address} another way and save it as {path}"
         raise refusal(path.name, f"the download failed: {reason}", fix) from None
+    if (found := hashlib.sha256(content).hexdigest()) != SHA256.get(path.name, found):
+        problem = f"its SHA-256 checksum is {found}, not the known {SHA256[path.name]}"
+        fix = "it fits the cfg and is used; delete it if you do not trust where it came from"
+        listener.warn(Diagnostic(Location(str(path)), problem, fix, "warning"))
 
 
 def _receive(address: str, length: int, name: str, listener: Listener) -> bytes:
@@ -108,7 +114,7 @@ def _keep(content: bytes, path: Path) -> None:
     """Through a folder of its own, since several runs may be fetching the same file."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         unchecked = Path(folder, path.name)
-        write_bytes(unchecked, content)
+        write_bytes(unchecked, content, kinds.PLAIN)
         try:
             read_weights(str(unchecked), PUBLISHED[path.name].network)
         except InputError as error:

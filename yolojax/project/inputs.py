@@ -8,7 +8,7 @@ from typing import Literal
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg, is_bundled
 from yolojax.cfg.edits import Adaptation, read_edited_cfg
-from yolojax.data.dataset import Dataset, Scanner, Tolerance, list_entries
+from yolojax.data.dataset import Dataset, Scanner, Tolerance, is_clutter, list_entries
 from yolojax.data.paths import Locator
 from yolojax.data.scans import Scans
 from yolojax.diagnostics import InputError, Location, Problems, did_you_mean, excerpt, refusal
@@ -50,6 +50,11 @@ def read_project_cfg(
             cfg.sections[0].place("recipe"), f"{excerpt(f'recipe={name}')} is unknown", fix
         )
     return cfg, written
+
+
+def _identity(image: str) -> str:
+    """`init` gives each list its own link to an image."""
+    return os.path.realpath(image) if os.path.islink(image) else os.path.abspath(image)
 
 
 class Inputs:
@@ -175,9 +180,9 @@ class Inputs:
         return self.cfg.network, weights
 
     def check_overlap(self, train: Dataset, valid: Dataset) -> None:
-        trained = set(map(os.path.abspath, train.images))
+        trained = set(map(_identity, train.images))
         for image, position in zip(valid.images, valid.positions, strict=True):
-            if os.path.abspath(image) in trained:
+            if _identity(image) in trained:
                 problem = f"{image} is in both train and valid, which flatters mAP"
                 where = Location(valid.source, position if os.path.isfile(valid.source) else None)
                 self.problems.warn(where, problem, "keep it in one", "in-both")
@@ -225,7 +230,7 @@ class Inputs:
     def _listed_images(self) -> int:
         with Problems().collecting():  # the scan reports a bad list
             if path := self.locate("train"):
-                return sum(1 for _ in list_entries(path))
+                return sum(not is_clutter(entry) for entry in list_entries(path))
         return 0
 
     def _check_class_counts(self) -> None:

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from yolojax.diagnostics import Problems, refusal
-from yolojax.formats.atomic import write_json
+from yolojax.formats import kinds
 from yolojax.formats.datafile import read_datafile
+from yolojax.formats.outputs import write_json
 from yolojax.project.inputs import Sources
 from yolojax.project.run_files import RunFiles, backup_folder
 
@@ -30,7 +31,7 @@ class LatestRun:
 
 
 def write_latest_run(run: LatestRun) -> None:
-    write_json(NOTE, {"version": VERSION, **asdict(run)})
+    write_json(NOTE, {"version": VERSION, **asdict(run)}, kinds.RUN_NOTE)
 
 
 def read_latest_run() -> LatestRun | None:

@@ -45,6 +45,16 @@ PUBLISHED = {
     "yolov4.conv.137": Published("yolov4", 137, f"{_RELEASES}/darknet_yolo_v3_optimal"),
 }
 
+# As third parties have recorded them. Publishers have replaced files, so a mismatch only warns.
+SHA256 = {
+    "yolov3-tiny.weights": "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c",
+    "yolov4-tiny.weights": "cf9fbfd0f6d4869b35762f56100f50ed05268084078805f0e7989efe5bb8ca87",
+    "yolov4-tiny.conv.29": "3c794b8420b12ed2a609daa71d075880e7bd152671323f5eb3e8d9e57e31785b",
+    "yolov7-tiny.weights": "06be302b1564f2e2c3e1db1f5ec02477ac05d0ae82405a8c1b2b8e4111101b66",
+    "yolov4.weights": "e8a4f6c62188738d86dc6898d82724ec0964d0eb9d2ae0f0a9d53d65d108d562",
+    "yolov4.conv.137": "11c5286cfbffabc9a3059927401ab3480e9483ceafd3265779a0dc26c769bed0",
+}
+
 
 @functools.cache
 def _bundled(stem: str) -> Network:

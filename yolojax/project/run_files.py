@@ -7,8 +7,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
@@ -92,40 +91,6 @@ class RunFiles:
         problem = f"{drive[0]} looks like a drive that is not mounted, so the files may be lost"
         return Diagnostic(Location(str(self.folder)), problem, "mount it first", "warning")
 
-    @contextlib.contextmanager
-    def claimed(self, needed_bytes: int) -> Iterator[None]:
-        """Make the folder, try a write, and hold a lock that the system drops if we are killed."""
-        lock = filelock.FileLock(self.folder / f".{self.stem}.lock", timeout=0)
-        try:
-            self._try_write(needed_bytes)
-            with contextlib.suppress(NotImplementedError):  # a network drive without locks
-                lock.acquire()
-        except filelock.Timeout:
-            problem = f"another run is writing {self.stem}_* here"
-            raise refusal(str(self.folder), problem, "stop it, or pass another --backup") from None
-        except OSError as error:
-            problem = f"the backup folder cannot be written: {error.strerror}"
-            raise refusal(
-                str(self.folder), problem, "pass --backup with a writable folder"
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
-
-    def _try_write(self, needed_bytes: int) -> None:
-        if os.path.lexists(self.folder) and not self.folder.is_dir():
-            kind = "a file" if self.folder.exists() else "a dead link"
-            raise refusal(
-                str(self.folder), f"the backup folder is {kind}", "remove it, or pass --backup"
-            )
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=self.folder) as trial:
-            # Free space says nothing of quotas, so a checkpoint's worth is really written.
-            for _ in range(0, needed_bytes, 2**16):
-                trial.write(bytes(2**16))
-            trial.flush()
-
     def set_aside(self, copied: list[Path], iteration: int) -> Path | None:
         """Move an earlier run's files into a new folder, or copy those in `copied`.
 
@@ -145,3 +110,61 @@ class RunFiles:
         for path in earlier:
             (shutil.copyfile if path.resolve() in kept else os.rename)(path, aside / path.name)
         return aside
+
+
+class Claim:
+    """A run's hold on its files: a lock, which the system drops if we are killed."""
+
+    def __init__(self, files: RunFiles, needed_bytes: int) -> None:
+        """Makes the folder, and tries a write."""
+        self.files, where = files, str(files.folder)
+        try:
+            _try_write(files.folder, needed_bytes)
+            self._acquire()
+        except filelock.Timeout:
+            problem = f"another run is writing {files.stem}_* here"
+            raise refusal(where, problem, "stop it, or pass another --backup") from None
+        except OSError as error:
+            problem = f"the backup folder cannot be written: {error.strerror}"
+            raise refusal(where, problem, "pass --backup with a writable folder") from None
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def renew(self) -> None:
+        """If the folder has gone, make it again, or one beside it if another run has taken it."""
+        if self._held == self._identity():
+            return
+        self.close()
+        first = self.files.folder.absolute()
+        for number in itertools.count(2):
+            self.files.folder.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(filelock.Timeout):
+                self._acquire()
+                return
+            self.files = replace(self.files, folder=first.with_name(f"{first.name}-{number}"))
+
+    def _acquire(self) -> None:
+        self._lock = filelock.FileLock(self._path(), timeout=0, thread_local=False)
+        with contextlib.suppress(NotImplementedError):  # a network drive without locks
+            self._lock.acquire()
+        self._held = self._identity()
+
+    def _path(self) -> Path:
+        return self.files.folder / f".{self.files.stem}.lock"
+
+    def _identity(self) -> list[int | None]:
+        paths = self.files.folder, self._path()
+        return [path.stat().st_ino if path.exists() else None for path in paths]
+
+
+def _try_write(folder: Path, needed_bytes: int) -> None:
+    if os.path.lexists(folder) and not folder.is_dir():
+        kind = "a file" if folder.exists() else "a dead link"
+        raise refusal(str(folder), f"the backup folder is {kind}", "remove it, or pass --backup")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        # Free space says nothing of quotas, so a checkpoint's worth is really written.
+        for _ in range(0, needed_bytes, 2**16):
+            trial.write(bytes(2**16))
+        trial.flush()

@@ -60,6 +60,10 @@ class Recipe(abc.ABC):
                     problem = f"{key} has no effect under the {cfg.network.graph.recipe} recipe"
                     problems.warn(entry.where, problem, idle[key])
 
+    def fits_anchors(self, cfg: Cfg) -> bool:
+        """Whether it gives untrained heads anchors of its own."""
+        return False
+
     def prepare_cfg(self, cfg: Cfg, train: Dataset, heads: HeadsAtStart) -> tuple[Cfg, list[str]]:
         """The cfg that the run will train and save, with notes for the user on what changed."""
         return cfg, []

@@ -70,6 +70,9 @@ class TunedRecipe(Recipe):
                 fix = "dont_update=N holds a layer for N iterations"
                 problems.warn(section.place("burnin_update"), problem, fix, "burnin-update")
 
+    def fits_anchors(self, cfg: Cfg) -> bool:
+        return bool(cfg.network.tuned.tuned_anchors)
+
     def prepare_cfg(self, cfg: Cfg, train: Dataset, heads: HeadsAtStart) -> tuple[Cfg, list[str]]:
         """Untrained heads are fitted to the data. The others go on decoding as they learned to."""
         draft, notes, graph = cfg.draft(), [], cfg.network.graph
@@ -80,7 +83,7 @@ class TunedRecipe(Recipe):
                 notes.append(
                     f"Took the trained heads' anchors and scale_x_y from {heads.learned.path}"
                 )
-        if heads.untrained and cfg.network.tuned.tuned_anchors:
+        if heads.untrained and self.fits_anchors(cfg):
             declined = "Kept the anchors, since some of the heads that share them are trained"
             notes.append(declined if trained else fit_anchors(cfg, draft, train, seed=0))
         counts = np.bincount(train.labels(), minlength=graph.classes)

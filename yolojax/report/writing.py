@@ -10,7 +10,8 @@ from yolojax.data.dataset import Dataset
 from yolojax.data.images import ImageError, read_image
 from yolojax.diagnostics import Diagnostic, Location
 from yolojax.display.page import Html
-from yolojax.formats.atomic import write_text
+from yolojax.formats import kinds
+from yolojax.formats.outputs import write_text
 from yolojax.project.inputs import Inputs
 from yolojax.report.mistakes import Verdict
 from yolojax.report.page import report_page
@@ -31,7 +32,7 @@ def write_report(
     title = os.path.basename(str(sources.weights))
     origin = f"{os.path.basename(str(sources.cfg))} on {valid.source}"
     pictures = _pictures(_by_priority(review), inputs, valid)
-    write_text(path, report_page(title, origin, inputs.names, review, coco, pictures))
+    write_text(path, report_page(title, origin, inputs.names, review, coco, pictures), kinds.PAGE)
 
 
 def _by_priority(review: Review) -> list[Verdict]:

@@ -1,9 +1,11 @@
 """What the user asks of the hardware. No JAX: the commands read this before they load it."""
 
+import math
 import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from yolojax.runtime import cgroups
 from yolojax.spec.settings import Precision
 
 if TYPE_CHECKING:
@@ -16,7 +18,9 @@ Loader = Literal["host", "device"]
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, and has the processor time to keep busy."""
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(own, cgroups.cores()))
 
 
 def usual_workers() -> int:
@@ -40,6 +44,21 @@ class Cluster:
         if os.environ.get("SLURM_STEP_NUM_TASKS", tasks) == "1":
             return None
         return cls(None, int(tasks), int(rank))
+
+
+def slurm_cards() -> list[int]:
+    """A task's own cards, where those are not the one of its local rank, which JAX would take.
+
+    Under `--gpus-per-task` or `--gpu-bind` it sees only its own, numbered from 0.
+    """
+    visible, rank = (os.environ.get(name, "") for name in ("CUDA_VISIBLE_DEVICES", "SLURM_LOCALID"))
+    if not (Cluster.from_slurm() and rank.isdecimal()) or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return []
+    count = len(visible.split(",")) if visible not in ("", "-1", "NoDevFiles") else 0
+    asked = os.environ.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]
+    if asked.isdecimal() and count in (0, int(asked)):
+        return list(range(int(asked)))
+    return [int(rank) % count] if count else []
 
 
 @dataclass(frozen=True)

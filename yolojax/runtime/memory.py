@@ -1,26 +1,16 @@
 """How much memory a compiled step needs, and how much there is."""
 
-import contextlib
 import functools
 import math
 import mmap
 import sys
-from pathlib import Path
 
 import numpy as np
 import psutil
 from jax.stages import Compiled
 
+from yolojax.runtime import cgroups
 from yolojax.runtime.devices import Machine
-
-_CGROUP_FILES = (
-    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
-    (
-        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
-        "/sys/fs/cgroup/memory/memory.stat",
-        "total_rss",
-    ),
-)
 
 
 def off_the_heap(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -41,16 +31,12 @@ def available_bytes(machine: Machine) -> int:
 
 def host_bytes() -> int:
     """What this process could still allocate. A container's limit and `ulimit -v` count."""
-    limits = [psutil.virtual_memory().available]
-    for limit, stat, key in _CGROUP_FILES:
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            used = dict(line.split() for line in Path(stat).read_text().splitlines())[key]
-            limits.append(int(Path(limit).read_text()) - int(used))
+    limits = [psutil.virtual_memory().available, cgroups.free_bytes()]
     if sys.platform == "linux":
         process = psutil.Process()
         if (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
             limits.append(address_space - process.memory_info().vms)
-    return min(limits)
+    return int(min(limits))
 
 
 @functools.lru_cache(maxsize=32)  # a sweep asks for every trial

@@ -1,14 +1,16 @@
 """What NVIDIA's driver says of a card: how much of it is free, and whether JAX is missing it."""
 
 import ctypes
+import importlib.metadata
 import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from yolojax.diagnostics import Diagnostic, Location
-from yolojax.extras import install_line
+from yolojax.extras import install_line, pip_line
 
 DRIVER_LIBRARY = "libcuda.so.1"
 DRIVER_FILE = Path("/proc/driver/nvidia/version")
@@ -44,7 +46,32 @@ def unused_card() -> Diagnostic | None:
     if hidden or os.environ.get("JAX_PLATFORMS") == "cpu" or not (extra := _extra()):
         return None
     problem = "this machine has an NVIDIA card, but JAX sees only the CPU"
-    return Diagnostic(Location("yolojax"), problem, f"run: {install_line(extra)}", "warning")
+    fix = f"run: {install_line(extra)}"
+    if sys.platform == "win32":
+        fix = "on Windows, JAX can use it only inside WSL2: install yolojax there"
+    return Diagnostic(Location("yolojax"), problem, fix, "warning")
+
+
+def stale_plugin() -> Diagnostic | None:
+    """Colab comes with JAX and its CUDA plugin, and installing yolojax may upgrade JAX alone."""
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not (ours := _version("jaxlib")):
+        return None
+    for cuda in ("cuda13", "cuda12"):
+        parts = {name: _version(name) for name in (f"jax-{cuda}-plugin", f"jax-{cuda}-pjrt")}
+        if stale := [name for name, version in parts.items() if version not in (None, ours)]:
+            problem = f"{stale[0]} {parts[stale[0]]} does not match jaxlib {ours}, so no GPU works"
+            fix = "run: " + pip_line(f"jax[{cuda}]=={_version('jax')}")
+            return Diagnostic(Location("yolojax"), problem, fix, "warning")
+        if all(parts.values()):
+            break
+    return None
+
+
+def _version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
 def _extra() -> str | None:

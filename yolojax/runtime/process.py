@@ -7,9 +7,9 @@ import sys
 import cv2
 import jax
 
-from yolojax.runtime import allocator, cluster, nvidia
+from yolojax.runtime import allocator, cgroups, cluster, nvidia
 from yolojax.runtime.cache_folder import cache_folder
-from yolojax.runtime.compute import Compute, cores
+from yolojax.runtime.compute import Compute, cores, slurm_cards
 from yolojax.runtime.devices import Machine
 
 _GIB = 2**30
@@ -30,12 +30,14 @@ def prepare_process(compute: Compute, *, training: bool = False) -> Machine:
     if allocator.may_have_an_accelerator() and not any(map(os.environ.get, _MEMORY_SETTINGS)):
         _share_the_card(compute, training)
     enable_compilation_cache()
+    if cgroups.cores() < (os.cpu_count() or 1):  # XLA would start a thread for every core
+        os.environ.setdefault("NPROC", str(cores()))
     cv2.setNumThreads(1)  # the loader's own threads already fill the cores
     sys.setswitchinterval(_SECONDS_PER_TURN)
     if numbers := _numbers(compute):
         _expose(numbers)
     if compute.cluster:
-        cluster.join(compute.cluster, numbers)
+        cluster.join(compute.cluster, numbers or slurm_cards())
     if (machine := Machine.of(compute)).on_cpu:
         allocator.keep_freed_memory()
     return machine
@@ -51,7 +53,7 @@ def _share_the_card(compute: Compute, training: bool) -> None:
     Training takes what is free in one block, which cannot fragment. It leaves room for CUDA's own
     needs, and for an `eval` or `detect` beside it. Those take memory only as they need it.
     """
-    known = _numbers(compute) or ([] if compute.cluster else [0])
+    known = _numbers(compute) or (slurm_cards() if compute.cluster else [0])
     shares = []
     for free, total in filter(None, map(nvidia.card_memory, known)):
         left = min(max(total / 10, _GIB), 4 * _GIB) if training else _GIB / 4

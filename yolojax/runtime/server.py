@@ -20,12 +20,18 @@ class Address(NamedTuple):
 
 
 class _Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+    daemon_threads = True
 
     def __init__(self, address: Address, pages: Mapping[str, Callable[[], str]]) -> None:
         self.pages = pages
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         super().__init__(address, _Handler)
+
+    def server_bind(self) -> None:
+        """On Windows, SO_REUSEADDR would let two runs listen on one port."""
+        option = getattr(socket, "SO_EXCLUSIVEADDRUSE", socket.SO_REUSEADDR)
+        self.socket.setsockopt(socket.SOL_SOCKET, option, 1)
+        super().server_bind()
 
     def handle_error(self, *_: object) -> None:
         """A browser that goes away must not print into the training's output."""

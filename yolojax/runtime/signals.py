@@ -1,9 +1,9 @@
-"""Turning a request to stop into a flag that the training loop reads between iterations."""
+"""Requests to stop: as a flag that training reads between iterations, or as an exception."""
 
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 
@@ -13,6 +13,13 @@ class Interrupted(Exception):
 
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+class Terminated(BaseException):
+    """Like `KeyboardInterrupt`, it can come at any line, so no `except Exception` may take it."""
+
+    def __init__(self, number: int) -> None:
         self.number = number
 
 
@@ -37,7 +44,7 @@ def check_for_stop() -> None:
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[StopRequest]:
-    """A second Ctrl-C stops at once. A hang-up that `nohup` ignores stays ignored."""
+    """A second Ctrl-C stops at once."""
     request = StopRequest()
 
     def handle(number: int, _: FrameType | None) -> None:
@@ -45,15 +52,33 @@ def stop_requests() -> Iterator[StopRequest]:
             raise KeyboardInterrupt
         request.number = number
 
-    numbers = [signal.SIGINT, signal.SIGTERM]
+    _listening.append(request)
+    try:
+        with _handling(handle, signal.SIGINT):
+            yield request
+    finally:
+        _listening.remove(request)
+
+
+def interruptible() -> contextlib.AbstractContextManager[None]:
+    """Other signals then raise `Terminated`, as Ctrl-C raises its own, so files get closed."""
+
+    def handle(number: int, _: FrameType | None) -> None:
+        raise Terminated(number)
+
+    return _handling(handle)
+
+
+@contextlib.contextmanager
+def _handling(handle: Callable[[int, FrameType | None], None], *others: int) -> Iterator[None]:
+    """SIGTERM, a hang-up unless `nohup` ignores it, and `others`."""
+    numbers = [*others, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
     in_main_thread = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, handle) for number in numbers if in_main_thread}
-    _listening.append(request)
     try:
-        yield request
+        yield
     finally:
-        _listening.remove(request)
         for number, handler in before.items():
             signal.signal(number, handler)

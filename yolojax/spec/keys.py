@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from yolojax.diagnostics import did_you_mean
+from yolojax.spec.other_names import ABSENT
 
 LARGEST_INT = 2**31 - 1
 LARGEST_FLOAT = 3.4e38
@@ -89,7 +90,10 @@ class Field:
 
 def _parse_word(text: str, choices: tuple[str, ...]) -> str:
     if text not in choices:
-        raise SpecError("is unknown", did_you_mean(text, choices) or f"use {', '.join(choices)}")
+        every = f"use {', '.join(choices)}"
+        if text.lower() in ABSENT:
+            raise SpecError("is not supported", every)
+        raise SpecError("is unknown", did_you_mean(text, choices) or every)
     return text
 
 

@@ -25,6 +25,7 @@ from yolojax.sweep.search import (
 )
 
 VERSION = 1
+DEEPEST = 16
 
 _RANGE_KEYS = ("low", "high", "log", "step")
 _BAD_STEP = "steps of this size do not lead from low to high", "change step or high"
@@ -74,9 +75,31 @@ def read_search(path: str, problems: Problems) -> Search:
     return Search(dimensions=tuple(dimensions), **options)
 
 
+def _check_extent(path: str, lines: list[str]) -> None:
+    """tomllib's time and memory grow with the square of a key's parts, and we seek each key."""
+    for mark, what, most in (("\n", "lines", 2000), ("=", "keys", 500), (".", "dots", 4000)):
+        counts = [f"{line}\n".count(mark) for line in lines]
+        if sum(counts) > most:
+            where = Location(path, counts.index(max(counts)) + 1)
+            problem = f"over {most:,} {what}, the limit for a search"
+            raise refusal(where, problem, "check that it is the right file")
+
+
+def _shallow(path: str, document: dict[str, Any]) -> dict[str, Any]:
+    level: list[Any] = [document]
+    for _ in range(DEEPEST):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [value for each in inner for value in each if isinstance(value, dict | list)]
+    if level:
+        problem = f"keys or lists are nested over {DEEPEST} deep, the limit"
+        raise refusal(path, problem, "write keys such as net.momentum")
+    return document
+
+
 def _parse(path: str, lines: list[str]) -> dict[str, Any]:
+    _check_extent(path, lines)
     try:
-        return tomllib.loads("\n".join(lines) + "\n")
+        return _shallow(path, tomllib.loads("\n".join(lines) + "\n"))
     except (ValueError, RecursionError) as error:
         cause, _, position = str(error).partition(" (at ")
         found = re.match(r"line (\d+)", position)

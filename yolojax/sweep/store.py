@@ -15,7 +15,8 @@ import optuna
 from optuna.storages.journal import JournalFileBackend
 
 from yolojax.diagnostics import InputError, refusal
-from yolojax.formats.atomic import write_json
+from yolojax.formats import kinds
+from yolojax.formats.outputs import write_json
 from yolojax.sweep.plan import Sweep
 from yolojax.sweep.ranking import sign
 
@@ -65,7 +66,7 @@ class Store:
             )
             self._check_facts(self.facts)
             if not (self._out / MARKER).exists():
-                write_json(self._out / MARKER, marker)
+                write_json(self._out / MARKER, marker, kinds.PLAIN)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

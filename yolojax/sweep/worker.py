@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from yolojax.display.listener import Listener
-from yolojax.formats.atomic import write_text
+from yolojax.formats import kinds
+from yolojax.formats.outputs import write_text
 from yolojax.project.run_files import RunFiles
 from yolojax.sweep.page import sweep_page
 from yolojax.sweep.ranking import METRIC_NAMES, Standing, Trial, TrialResult, rank
@@ -47,11 +48,13 @@ class Worker:
         out = self.sweep.out
         with self.study.store.locked():
             standings = rank(self.study.trials(), self.search)
-            write_text(out / RESULTS, results_csv(standings, self.search))
+            write_text(out / RESULTS, results_csv(standings, self.search), kinds.SWEEP_RESULTS)
             if standings and standings[0].values:
                 self._write_best(standings[0])
             if with_page:
-                write_text(out / PAGE, sweep_page(out.resolve().name, standings, self.search))
+                write_text(
+                    out / PAGE, sweep_page(out.resolve().name, standings, self.search), kinds.PAGE
+                )
                 self._paged_at = time.monotonic()
         return standings
 
@@ -62,7 +65,7 @@ class Worker:
         else:  # it was trained in another folder, or its files were deleted to make room
             text = self.sweep.plan(trial, Listener(), resume=False).cfg.effective_text()
         if not path.exists() or path.read_text("utf-8", "surrogateescape") != text:
-            write_text(path, text)
+            write_text(path, text, kinds.CFG)
 
     def _announce(self, trial: Trial) -> None:
         total = self.search.most_settings * self.search.seeds

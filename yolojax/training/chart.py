@@ -7,9 +7,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from yolojax.display.draw import font_of
+from yolojax.display.draw import font_of, write_picture
 from yolojax.display.svg_chart import Axis, Scale
-from yolojax.formats.atomic import write_bytes
 from yolojax.formats.metrics import History
 
 Rgb = tuple[int, int, int]
@@ -57,11 +56,11 @@ class _Canvas:
             radius = 4 << _FRACTION_BITS
             cv2.circle(self._pixels, point, radius, colour, cv2.FILLED, cv2.LINE_AA, _FRACTION_BITS)
 
-    def png(self) -> bytes:
+    def pixels(self) -> np.ndarray:
         pen = ImageDraw.Draw(image := Image.fromarray(self._pixels))
         for place, words, colour, anchor, size in self._texts:
             pen.text(place, words, colour, font_of(size), anchor)
-        return cv2.imencode(".png", cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR))[1].tobytes()
+        return np.asarray(image)
 
 
 def write_chart(path: Path, history: History, title: str, max_batches: int) -> None:
@@ -88,4 +87,4 @@ def write_chart(path: Path, history: History, title: str, max_batches: int) -> N
         middle, 20, " ".join(title.encode(errors="replace").decode().split()), _INK, "mm", 17
     )
     canvas.text(middle, _HEIGHT - 15, "iteration", _INK, "mm")
-    write_bytes(path, canvas.png())
+    write_picture(path, canvas.pixels())

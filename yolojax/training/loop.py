@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from yolojax.diagnostics import Diagnostic, InputError, Location, refusal
 from yolojax.display.darknet_lines import IterationFigures
 from yolojax.display.listener import Listener
 from yolojax.inference.evaluation import Evaluator
+from yolojax.project.run_files import Claim
 from yolojax.runtime.cluster import StopVote, noticing_losses
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.server import Address, serving
@@ -48,10 +50,12 @@ def train(
     with noticing_losses(machine), contextlib.ExitStack() as held:
         check_agreement(plan, machine)
         listener.note(plan.start.summary)
+        claim = None
         if machine.process == 0:
             if warning := files.unmounted_drive():
                 listener.warn(warning)
-            held.enter_context(files.claimed(3 * plan.start.weight_bytes))
+            claim = Claim(files, 3 * plan.start.weight_bytes)
+            held.callback(claim.close)
             listener.note(f"Writing {files.stem}_* to {files.folder.absolute()}")
         if plan.valid:
             foresight.begin_scoring_step(_evaluator(plan, machine, listener), plan)
@@ -64,8 +68,9 @@ def train(
         evaluator = (
             _evaluator(plan, machine, listener, *supply.scoring_bytes(fit)) if plan.valid else None
         )
-        run = _Run(plan, learner, source, evaluator, listener)
-        held.callback(run.saver.close)
+        saver = (Saver if claim else IdleSaver)(plan, learner, listener, claim)
+        held.callback(saver.close)
+        run = _Run(plan, learner, source, evaluator, saver, listener)
         if plan.options.serve and machine.process == 0:
             _serve(plan.options.serve, run.live, held, listener)
         run.run()
@@ -119,11 +124,12 @@ class _Run:
         learner: Learner,
         source: BatchSource,
         evaluator: Evaluator | None,
+        saver: Saver,
         listener: Listener,
     ) -> None:
         self.plan, self.learner, self.source, self.listener = plan, learner, source, listener
         self.machine, self.progress = learner.machine, plan.start.progress
-        self.saver = (IdleSaver if self.machine.process else Saver)(plan, learner, listener)
+        self.saver = saver
         self.evaluator, self.stop = evaluator, StopRequest()
         self.divergence = DivergenceWatch(plan.cfg, plan.recipe, listener)
         self.pacer = Pacer(self.machine, source.remedy, listener)
@@ -253,9 +259,25 @@ class _Run:
 
     def _finish(self) -> None:
         self._settle()
-        final = self.plan.files.weights("final")
+        final = self._save_final()
+        if (done := self.progress.iteration) < self.plan.last:
+            best, score = self.saver.files.weights("best"), max(self.scores, default=0)
+            advice = f". For the best mAP, {score:.4f}, use --weights {best}" * best.exists()
+            self.listener.note(f"Stopped early, at iteration {done}{advice}")
+        elif self.evaluator:
+            self._evaluate()
+        self.saver.chart(now=True)
+        self.saver.wait()
+        if self.machine.process == 0 and not final.exists():  # the folder went during the scoring
+            final = self._save_final()
+        for note in self.plan.recipe.closing_notes(self.saver.files.effective_cfg):
+            self.listener.note(note)
+        self.listener.note(f"Finished: {final}")
+
+    def _save_final(self) -> Path:
         self.saver.save(self.progress, snapshot := self.learner.snapshot())
         self.saver.wait()
+        final = self.saver.files.weights("final")
         try:
             self.saver.write_weights("final", snapshot)
         except OSError as error:
@@ -263,19 +285,7 @@ class _Run:
             raise refusal(
                 Location(str(final)), problem, "make room, then run again with --resume"
             ) from None
-        if (done := self.progress.iteration) < self.plan.last:
-            self.listener.note(
-                f"Stopped early, at iteration {done}. For the best mAP,"
-                f" {max(self.scores, default=0):.4f},"
-                f" use --weights {self.plan.files.weights('best')}"
-            )
-        elif self.evaluator:
-            self._evaluate()
-        self.saver.chart(now=True)
-        self.saver.wait()
-        for note in self.plan.recipe.closing_notes(self.plan.files.effective_cfg):
-            self.listener.note(note)
-        self.listener.note(f"Finished: {final}")
+        return final
 
     def _save_on_the_way_out(self, error: Exception) -> None:
         """Whatever ended the run, keep what it learned, unless it diverged."""
@@ -298,9 +308,9 @@ class _Run:
                 self.saver.save(self.progress, self.learner.snapshot())
         self.saver.chart(now=True)
         self.saver.wait()
-        if self.saver.saved_iteration is not None and self.machine.process == 0:
+        last = self.saver.files.weights("last")
+        if self.saver.saved_iteration is not None and last.exists():
             self.listener.note(
-                f"Iteration {self.saver.saved_iteration} is saved in"
-                f" {self.plan.files.weights('last')}."
+                f"Iteration {self.saver.saved_iteration} is saved in {last}."
                 " To continue, run the same command with --resume"
             )

@@ -26,6 +26,7 @@ class TrainingOptions:
     map_settings: MapSettings = field(default_factory=MapSettings)
     patience: int | None = None
     save_every: int | None = None
+    number_every: int | None = None
     fit_subdivisions: bool = False
     memory_limit: int | None = None
     cache_bytes: int | None = None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import with_subdivisions
+from yolojax.data.anchor_checks import check_anchors
 from yolojax.data.dataset import Dataset
 from yolojax.data.scans import Scans
 from yolojax.display.listener import Listener
@@ -68,10 +69,8 @@ class Plan:
         return iteration % period == 0 or self.numbers_at(iteration) or self.scores_at(iteration)
 
     def numbers_at(self, iteration: int) -> bool:
-        return (
-            iteration % self.data.counts.get("saveweights", 1000 if self.last < 10000 else 10000)
-            == 0
-        )
+        usual = self.data.counts.get("saveweights", 1000 if self.last < 10000 else 10000)
+        return iteration % (self.options.number_every or usual) == 0
 
     @property
     def score_owed(self) -> bool:
@@ -178,6 +177,7 @@ def _prepared(
         precision = options.compute.precision
         saved.report_changes(cfg, train, precision, start.progress.seed, inputs.problems)
         return cfg, start
+    check_anchors(cfg, train, inputs.problems)
     for note in notes:
         inputs.listener.note(note)
     if weights := options.sources.weights:

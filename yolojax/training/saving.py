@@ -17,11 +17,13 @@ from jax.typing import ArrayLike
 from yolojax.diagnostics import Diagnostic, InputError, Location
 from yolojax.display.draw import contact_sheet, draw_boxes, write_picture
 from yolojax.display.listener import Listener
-from yolojax.formats.atomic import write_bytes, write_text
+from yolojax.formats import kinds
 from yolojax.formats.checkpoint import Checkpoint, Progress, write_checkpoint
 from yolojax.formats.metrics import History
+from yolojax.formats.outputs import write_bytes, write_text
 from yolojax.formats.weights import Arrays, Weights, check_header, write_weights
 from yolojax.project.latest_run import LatestRun, write_latest_run
+from yolojax.project.run_files import Claim
 from yolojax.runtime.background import Background
 from yolojax.runtime.signals import Interrupted
 from yolojax.training.batches import Batch
@@ -38,13 +40,16 @@ FAILED_EVALUATION = "failed-evaluation"  # the code of its warning
 
 
 class Saver:
-    def __init__(self, plan: Plan, learner: Learner, listener: Listener) -> None:
-        self.plan, self.learner, self.listener = plan, learner, listener
+    def __init__(
+        self, plan: Plan, learner: Learner, listener: Listener, claim: Claim | None
+    ) -> None:
+        self.plan, self.learner, self.listener, self._claim = plan, learner, listener, claim
         self.files, self.history = plan.files, History(plan.files.metrics, list(plan.history))
         self.saved_iteration = plan.start.progress.iteration if plan.start.in_place else None
         self._origin = plan.origin(learner.machine.precision, learner.together)
         self._saved_at = self._charted_at = self._logged_at = time.monotonic()
         self._weights_at: int | None = None  # the iteration of the `_last` that we wrote
+        self._is_described = False
         self._failing: set[str] = set()
         self._board: Board | None = None
         self._boarded = len(self.history.rows)
@@ -73,16 +78,23 @@ class Saver:
 
     def open(self) -> None:
         """Make way for this run, and write what describes it."""
-        files, sources = self.files, self.plan.options.sources
         if self.plan.start.in_place:
             self._tidy_own_files()
         else:
             self._set_earlier_files_aside()
-        write_text(files.effective_cfg, self.plan.cfg.effective_text())
-        self.history.write(len(self.history.rows))
+        self._describe(len(self.history.rows))
+
+    def _describe(self, rows: int) -> None:
+        files, sources = self.files, self.plan.options.sources
+        write_text(files.effective_cfg, self.plan.cfg.effective_text(), kinds.CFG)
+        self._is_described = True
+        self.history.path = files.metrics
+        self.history.write(rows)
         if self.plan.options.tensorboard:
             with self.surviving("writing for TensorBoard"):
-                self._board = Board(files.path("tensorboard"), self.history.rows)
+                self._close_board()
+                self._board = Board(files.path("tensorboard"), self.history.rows[:rows])
+                self._boarded = rows
         if not self.plan.options.becomes_latest:
             return
         with self.surviving("noting this run for a bare eval.py"):
@@ -98,6 +110,9 @@ class Saver:
 
     def close(self) -> None:
         self._background.close()
+        self._close_board()
+
+    def _close_board(self) -> None:
         if self._board:
             with contextlib.suppress(OSError):
                 self._board.close()
@@ -169,7 +184,27 @@ class Saver:
         seen = snapshot.iteration * self.learner.network.batching.images
         write_weights(self.files.weights(label), Weights(_on_host(snapshot.weights), seen))
 
+    def _keep_folder(self, rows: int) -> None:
+        """If the folder has been moved or emptied, begin it again, and ask for a save at once."""
+        assert self._claim
+        self._claim.renew()
+        before, self.files = self.files, self._claim.files
+        if not self._is_described or (self.files == before and before.effective_cfg.exists()):
+            return
+        if self.files != before:
+            self.files.set_aside([], 0)
+        if not self.files.checkpoints[0].exists():
+            self.saved_iteration, self._weights_at, self._saved_at = None, None, -math.inf
+        self._describe(rows)
+        problem = "this run's files have been moved or deleted"
+        fix = f"it goes on in {self.files.folder}"
+        self.listener.warn(Diagnostic(Location(str(before.folder)), problem, fix, "warning"))
+        if warning := self.files.unmounted_drive():
+            self.listener.warn(warning)
+
     def _write_log(self, rows: int) -> None:
+        with self.surviving("making the backup folder again", again=False):
+            self._keep_folder(rows)
         with self.surviving("writing the metrics", again=False):
             self.history.write(rows)
         if self._board and rows > self._boarded:
@@ -212,7 +247,7 @@ class Saver:
             history = History(self.history.path, list(self.history.rows))
             write_chart(self.files.chart, history, self.files.stem, self.plan.last)
             for copy in self.plan.options.chart_copies:
-                write_bytes(copy, self.files.chart.read_bytes())
+                write_bytes(copy, self.files.chart.read_bytes(), kinds.PICTURE)
 
     def show(self, batch: Batch) -> None:
         path, pictures = self.files.path(f"batch_{self.learner.iteration}.jpg"), []

@@ -1,10 +1,11 @@
 """The metrics as TensorBoard scalars."""
 
-import shutil
+import os
 import time
 from pathlib import Path
 
 from yolojax.formats.metrics import Record
+from yolojax.formats.outputs import move_aside
 
 _TAGS = {
     "loss": "train/loss",
@@ -24,8 +25,11 @@ class Board:
     def __init__(self, folder: Path, rows: list[Record]) -> None:
         from tensorboardX.event_file_writer import EventsWriter
 
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
+        if os.path.lexists(folder) and (folder.is_symlink() or not folder.is_dir()):
+            move_aside(folder)
+        folder.mkdir(exist_ok=True)
+        for path in folder.glob("events.out.tfevents.*"):
+            path.unlink()
         self._writer = EventsWriter(str(folder.absolute() / "events"))
         self.add(*rows)
 

@@ -1,0 +1,48 @@
+"""A run goes on saving when its folder is taken away."""
+
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from helpers import TRAIN, metrics, run, succeed
+
+from yolojax.cli.console import Console
+from yolojax.project.run_files import Claim, RunFiles
+
+
+@pytest.fixture(autouse=True)
+def prompt(project, prompt_saves):
+    pass
+
+
+def test_the_folder_is_made_again_with_all_that_a_resume_needs(at_iteration):
+    at_iteration(3, lambda: Path("backup").rename("moved"))
+    at_iteration(4, lambda: signal.raise_signal(signal.SIGTERM))
+    said = run(*TRAIN, "--save-every", 1).err
+    assert "moved or deleted" in said and "failed" not in said
+    assert "is saved in backup/net_last.weights" in said
+    assert Path("backup/net_effective.cfg").exists()
+    succeed(*TRAIN, "--resume")
+    assert [row["iteration"] for row in metrics()] == [1, 2, 3, 4, 5, 6]
+    succeed(*TRAIN, "--backup", "calm")
+    assert len({Path(f"{f}/net_final.weights").read_bytes() for f in ("backup", "calm")}) == 1
+
+
+def test_the_final_weights_outlast_a_deletion_during_the_last_scoring(monkeypatch):
+    monkeypatch.setattr(Console, "score", lambda *_: shutil.rmtree("backup"))
+    succeed(*TRAIN, "--map")
+    assert Path("backup/net_final.weights").exists()
+
+
+def test_a_run_that_has_taken_the_name_is_left_alone(at_iteration):
+    claims = []
+
+    def take_over():
+        Path("backup").rename("moved")
+        claims.append(Claim(RunFiles(Path("backup"), "net"), 0))
+
+    at_iteration(3, take_over)
+    assert "backup-2/net_final.weights" in succeed(*TRAIN).err
+    assert not list(Path("backup").glob("net_*"))
+    claims[0].close()

@@ -1,0 +1,72 @@
+"""Each kind of file that we write, and how to tell our own earlier output from any other file."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The patterns are matched against the start of a file.
+
+    Attributes:
+        ours: What only our own output matches. None if there is no telling.
+        alike: What a file of the same sort matches, whoever wrote it. If the user names one as
+            the output, it is moved aside, where any other would be refused.
+        endings: Those of `OTHER_FORMATS` that suit it.
+        trailed: Whether ours is known by the `MARK` at its end instead.
+    """
+
+    title: str
+    ours: bytes | None = None
+    alike: bytes | None = None
+    endings: tuple[str, ...] = ()
+    trailed: bool = False
+
+
+MARK = b"Made by yolojax"
+VIDEO_ENDINGS = (
+    ".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv", ".ts",
+)  # fmt: skip
+# Endings that promise a format. An output of another format is not written under one.
+OTHER_FORMATS = frozenset({
+    *VIDEO_ENDINGS, ".jpg", ".jpeg", ".png", ".gif", ".svg", ".pdf", ".html", ".htm", ".docx",
+    ".md", ".json", ".csv", ".tsv", ".xlsx", ".xml", ".yaml", ".yml", ".zip", ".cfg", ".names",
+    ".weights", ".onnx", ".ort", ".tflite", ".litert", ".pb", ".h5", ".keras", ".pt", ".pth",
+    ".pte", ".ptl", ".torchscript", ".safetensors", ".npz", ".engine", ".trt", ".plan", ".param",
+    ".ncnn", ".mnn", ".mlmodel", ".mlpackage", ".rknn", ".hef", ".blob", ".dlc", ".caffemodel",
+})  # fmt: skip
+
+_WEIGHTS = rb"\x00{4}[\x01\x02]\x00{3}.\x00{3}"
+_SCORES = rb'\{\n "version": \d+,\n "map": '
+_CHECK = rb'\{\n "version": \d+,\n "(bflops|train|diagnostics)": '
+_FRAMES = rb'\[\n(\{"frame_id": \d+, "filename": |\]\n\Z)'
+# Ours of any kind, Darknet's detections, or a placeholder.
+_RESULTS = rb'%s|%s|\s*\[\s*\{\s*"frame_id"|[\s\[\]{}]*\Z' % (_SCORES, _CHECK)
+_PAGE = (
+    rb'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="viewport"[^>]*>'
+    rb'<meta http-equiv="Content-Security-Policy" content="default-src &#x27;none&#x27;; img-src'
+)
+
+PLAIN = Kind("a file that carries no mark")
+RUN_WEIGHTS = Kind("a .weights file", _WEIGHTS)
+BACKBONE = Kind("a backbone", None, _WEIGHTS + rb"\x00{8}", (".weights",))  # it has seen no images
+CHECKPOINT = Kind("a checkpoint", rb"PK\x03\x04.{26}meta\.npy")
+CFG = Kind("an effective cfg", rb"\[net\]\n(\w+=\S*\n|\n\[\w+\]\n)+\n?\S*\Z")
+METRICS = Kind("a run's metrics", rb'\{"iteration": \d+, [^\n]*"version": \d+\}\n')
+RUN_NOTE = Kind("the note of the latest run", rb'\{\n "version": \d+,\n "data": ')
+INIT_RECORD = Kind("init's record", rb'\{\n "version": \d+,\n "digests": ')
+SCORES = Kind("JSON that eval wrote", _SCORES, _RESULTS, (".json",))
+CHECK = Kind("JSON that check wrote", _CHECK, _RESULTS, (".json",))
+DETECTIONS = Kind("JSON of detections", _FRAMES, _RESULTS, (".json",))
+COCO_RESULTS = Kind("COCO results", rb'\[\n(\{"image_id": [^\n]*"score": [\d.e-]+\},?\n|\]\n\Z)')
+VOC_RESULTS = Kind("VOC results", rb"[^\n]+( \d+\.\d{6}){5}\n")
+PICTURE = Kind("a picture that we drew", rb"(\xff\xd8\xff|\x89PNG).{0,64}" + MARK)
+VIDEO = Kind(
+    "a video",
+    alike=rb"....(ftyp|moov|mdat)|RIFF....AVI |\x1aE\xdf\xa3|\x00\x00\x01\xba|FLV|0&\xb2u|G@",
+    endings=VIDEO_ENDINGS,
+    trailed=True,
+)
+PAGE = Kind("a page that we wrote", _PAGE, None, (".html", ".htm"))
+ONNX = Kind("an ONNX model that we exported", rb"\x08.\x12\x07yolojax", None, (".onnx",))
+SWEEP_RESULTS = Kind("a sweep's results", rb"(\xef\xbb\xbf)?trial,state,[^\n]*,version\r?\n")
+LOG = Kind("a log that we wrote", MARK)
