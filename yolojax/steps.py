@@ -178,11 +178,12 @@ def train_step(
     loss, new = costs.sum() / count, ((kept_apart(moved), advanced), batch_stats)
     applied = _all_finite((loss, new))
     updated, batch_stats = jax.tree.map(functools.partial(jnp.where, applied), new, old)
+    unpack = Packing.unpack
     if ops.largest_packed:  # a GPU would rather choose and cut in one kernel
         updated, batch_stats = kept_apart((updated, batch_stats))
-    weights = packing.unpack(updated[0])
-    opt_state = Packed(updated[1]) if stays_packed else packing.unpack(updated[1])
-    variables = Variables(weights, statistics.unpack(batch_stats))
+        unpack = Packing.unpack_for_good
+    opt_state = Packed(updated[1]) if stays_packed else unpack(packing, updated[1])
+    variables = Variables(unpack(packing, updated[0]), unpack(statistics, batch_stats))
     rescaled = jnp.zeros((), bool)
     if scale:
         overflowed = jnp.isfinite(loss) & ~_all_finite(summed)

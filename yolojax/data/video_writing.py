@@ -13,7 +13,7 @@ from yolojax.diagnostics import refusal
 from yolojax.formats.kinds import MARK, VIDEO
 from yolojax.formats.outputs import replacing
 
-# Browsers play VP9 and VP8, and OpenCV's wheels have no H.264 encoder. VP8 is five times as quick to
+# Browsers play VP9 and VP8, and OpenCV's wheels have no H.264 encoder. VP8 is far quicker to
 # write, but an MP4 cannot hold it. An AVI plays in no browser anyway.
 _CODECS = {".mp4": ("vp09", "mp4v"), ".webm": ("VP80",), ".avi": ("MJPG",)}
 # The mark goes in the kind of padding that each container's readers skip.

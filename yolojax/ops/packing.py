@@ -1,6 +1,7 @@
 """Many small arrays as a few long vectors, since each array costs kernels of its own."""
 
 import collections
+import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Mapping
@@ -40,7 +41,12 @@ class Packing:
         return _each_dict(self._pack, tree)
 
     def unpack(self, tree: Tree) -> Tree:
-        return _each_dict(self._unpack, tree)
+        return _each_dict(functools.partial(self._unpack, _split), tree)
+
+    def unpack_for_good(self, tree: Tree) -> Tree:
+        """For a CPU's results. XLA cannot cancel these cuts against a later `pack`, but since it
+        learns their places only as it runs, all the pieces of one shape can share a kernel."""
+        return _each_dict(functools.partial(self._unpack, _split_at_run_time), tree)
 
     def stacks(self, packed: dict[str, Array]) -> dict[Names, Array]:
         """Cheaper than `unpack`: a vector's arrays of one shape stay together, on a new axis."""
@@ -76,16 +82,28 @@ class Packing:
                 packed[first] = arrays[first]
         return packed
 
-    def _unpack(self, arrays: dict[str, Values]) -> dict[str, Values]:
+    def _unpack(
+        self, split: Callable[[Values, list[int]], list[Values]], arrays: dict[str, Values]
+    ) -> dict[str, Values]:
         parts = dict(arrays)
         for first, shapes in self._groups.items():
             if len(shapes) > 1 and first in arrays:
-                vector, sizes = arrays[first], [math.prod(shape) for shape in shapes.values()]
-                split: Any = np.split if isinstance(vector, np.ndarray) else jnp.split
-                pieces = split(vector, list(itertools.accumulate(sizes[:-1])))
+                pieces = split(arrays[first], [math.prod(shape) for shape in shapes.values()])
                 for (name, shape), piece in zip(shapes.items(), pieces, strict=True):
                     parts[name] = piece.reshape(shape)
         return parts
+
+
+def _split(vector: Values, sizes: list[int]) -> list[Values]:
+    if isinstance(vector, np.ndarray):
+        return np.split(vector, np.cumsum(sizes)[:-1])
+    return list(lax.split(vector, sizes))
+
+
+def _split_at_run_time(vector: Values, sizes: list[int]) -> list[Values]:
+    starts = stored([np.uint32(start) for start in itertools.accumulate(sizes[:-1], initial=0)])
+    pairs = zip(starts, sizes, strict=True)
+    return [lax.dynamic_slice(vector, [start], [size]) for start, size in pairs]
 
 
 def kept_apart(tree: Tree) -> Tree:
