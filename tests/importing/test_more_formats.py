@@ -12,6 +12,8 @@ from exports import BOX, CORNERS, Made, labelled, picture, refused, write
 from helpers import check
 from other_formats import WRITERS, cvat, export, kitti, openimages
 
+from yolojax.importing.box_rows import VISDRONE_NAMES
+
 ONE, SIZE = {"a.jpg": [("cat", CORNERS)]}, (100, 50)
 
 
@@ -155,3 +157,10 @@ def test_init_and_check_say_the_same_of_each_line_of_a_list():
     made, checked = Made("--valid-percent", 0), check(data="set/obj.data")
     assert len(made.train) == checked.train["images"] == 2
     assert all("is not an image, and is skipped" in text for text in (made.said, checked.text))
+
+
+def test_visdrones_list_of_twelve_names_shifts_no_class():
+    picture("set/a.jpg"), write("set/a.txt", "10,10,40,20,1,4,0,0")
+    write("twelve.txt", "\n".join(["ignored regions", *VISDRONE_NAMES, "others"]))
+    made = Made("--names", "twelve.txt")
+    assert made.names[int(made.all["a.jpg"][0][0])] == "car"

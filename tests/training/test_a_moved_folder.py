@@ -46,3 +46,12 @@ def test_a_run_that_has_taken_the_name_is_left_alone(at_iteration):
     assert "backup-2/net_final.weights" in succeed(*TRAIN).err
     assert not list(Path("backup").glob("net_*"))
     claims[0].close()
+
+
+def test_a_finished_run_that_is_put_in_the_folders_place_is_kept(at_iteration):
+    succeed(*TRAIN, "--backup", "old", "--seed", 1)
+    weights = Path("old/net_final.weights").read_bytes()
+    at_iteration(3, lambda: (Path("backup").rename("moved"), Path("old").rename("backup")))
+    succeed(*TRAIN)
+    assert next(Path("backup").glob("earlier-*/net_final.weights")).read_bytes() == weights
+    assert [row["iteration"] for row in metrics()] == [1, 2, 3, 4, 5, 6]

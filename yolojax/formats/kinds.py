@@ -58,7 +58,6 @@ SCORES = Kind("JSON that eval wrote", _SCORES, _RESULTS, (".json",))
 CHECK = Kind("JSON that check wrote", _CHECK, _RESULTS, (".json",))
 DETECTIONS = Kind("JSON of detections", _FRAMES, _RESULTS, (".json",))
 COCO_RESULTS = Kind("COCO results", rb'\[\n(\{"image_id": [^\n]*"score": [\d.e-]+\},?\n|\]\n\Z)')
-VOC_RESULTS = Kind("VOC results", rb"[^\n]+( \d+\.\d{6}){5}\n")
 PICTURE = Kind("a picture that we drew", rb"(\xff\xd8\xff|\x89PNG).{0,64}" + MARK)
 VIDEO = Kind(
     "a video",

@@ -43,6 +43,10 @@ class History:
         finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
         self.rows.append({"iteration": iteration, **finite, "version": VERSION})
 
+    def begin_again(self, path: Path) -> None:
+        """The next write makes a whole new file."""
+        self.path, self._written = path, None
+
     def write(self, count: int) -> None:
         """Make the file hold the first `count` rows. Another thread may be adding more."""
         written, self._written = self._written, None

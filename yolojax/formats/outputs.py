@@ -64,6 +64,11 @@ def may_replace(path: Path, kind: Kind) -> bool:
     return not status.st_size or _starts_with(path, kind.ours)
 
 
+def move(source: Path, path: Path, kind: Kind) -> None:
+    _make_way(path, kind, source)
+    source.replace(path)
+
+
 def move_aside(path: Path) -> None:
     names = (path.with_name(f"{path.name}.bak{n or ''}") for n in itertools.count())
     kept = path.rename(next(name for name in names if not os.path.lexists(name)))
@@ -84,8 +89,7 @@ def replacing(
         yield temporary
         _make_way(path, kind, temporary)
         if previous and path.exists():
-            _make_way(previous, kind, path)
-            path.replace(previous)
+            move(path, previous, kind)
         temporary.replace(path)
     except OSError as error:
         if error.filename not in (None, str(temporary)):

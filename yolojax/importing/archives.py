@@ -16,7 +16,7 @@ from yolojax.display.listener import Listener
 from yolojax.formats.text import MIB, ZIP, recognise
 
 # Images hardly shrink, so a data set that grows more than this is not one.
-MOST_GROWTH, FREE_BYTES = 50, 128 * MIB
+MOST_GROWTH, FREE_BYTES = 50, 8 * MIB
 DEEPEST = 64
 _FREE_FILES, _BYTES_PER_FILE = 20_000, 300
 _UTF8_NAME = 0x800
@@ -89,7 +89,9 @@ def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path, pa
     elif member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         fault = "is packed by another method than Deflate"
     elif (target := folder.joinpath(*parts)).exists():
-        fault = "is in the zip twice"
+        if target.is_file() and zlib.crc32(target.read_bytes()) == member.CRC:
+            return
+        fault = "is in the zip twice, with different contents"
     if fault:
         raise refusal(path, f"{excerpt(name, 200)} {fault}", _BY_HAND)
     target.parent.mkdir(parents=True, exist_ok=True)

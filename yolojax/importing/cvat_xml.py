@@ -60,9 +60,9 @@ def read_cvat(path: str, problems: Problems) -> tuple[list[str], list[Annotation
 
 
 def _frames(tree: XmlTree, problems: Problems) -> list[Annotation]:
-    size = stated_size(
-        *(text_of(tree.root, f"meta//original_size/{s}") for s in ("width", "height"))
-    )
+    stated = tree.root.iterfind("meta//original_size")
+    sizes = {stated_size(text_of(each, "width"), text_of(each, "height")) for each in stated}
+    size = sizes.pop() if len(sizes) == 1 else None  # a project's videos may differ
     frames: dict[tuple[str, str], Annotation] = {}
     for track in tree.root.iterfind("track"):
         for shape in track:

@@ -119,7 +119,7 @@ FORMATS = {
     ),
     "openimages": Format(
         "Open Images CSV",
-        Sign((".csv",), (rb"(?i)image.?id", rb"(?i)label.?name", rb"(?i)x.?min")),
+        Sign((".csv",), (rb"(?i)image.?id", rb"(?i)\blabel.?name\b", rb"(?i)\bx.?min\b")),
         per_set_sources.collect_open_images,
     ),
     "kitti": Format(

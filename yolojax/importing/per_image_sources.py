@@ -39,7 +39,9 @@ def collect_kitti(paths: Sequence[str], collection: Collection) -> None:
 def collect_visdrone(paths: Sequence[str], collection: Collection) -> None:
     """The user's names rename the categories, unless they are some of VisDrone's own."""
     names = collection.names = collection.names or list(VISDRONE_NAMES)
-    own = VISDRONE_NAMES if set(names) <= set(VISDRONE_NAMES) else names
+    # Lists often begin with category 0, the ignored regions, and end with 11, the others.
+    known = set(names) & set(VISDRONE_NAMES)
+    own = VISDRONE_NAMES if known in (set(names), set(VISDRONE_NAMES)) else names
     _collect(functools.partial(read_visdrone, names=own), paths, collection)
 
 
@@ -111,7 +113,8 @@ def _listed_splits(paths: Sequence[str], collection: Collection) -> dict[str, li
             continue
         with problems.collecting():
             for entry in read_list(path):
-                if not entry.value.strip().lower().endswith(".xml") and is_clutter(entry, problems):
+                is_label = entry.value.strip().lower().endswith((".xml", ".json", ".txt"))
+                if not is_label and is_clutter(entry, problems):
                     continue
                 # Other toolkits follow the name with a flag, or with the XML's path.
                 line = entry.value.strip()

@@ -53,11 +53,12 @@ def _collect(read: Reader, paths: Sequence[str], collection: Collection) -> None
     survey, images = collection.survey, set(map(stem, collection.survey.images))
     index, names = FileIndex(survey.images, survey, collection.problems), []
     # labelImg writes a file for each image, and test1.json is then no split.
-    named = {path: split_named(stem(path)) for path in paths if stem(path) not in images}
+    per_image = all(stem(path) in images for path in paths) and read is read_createml
+    named = {} if per_image else {path: split_named(stem(path)) for path in paths}
     splits = {path: named.get(path) or survey.split_of(path) for path in paths}
     # Training's categories set the order, and `trainval` yields to its parts.
     for path in sorted(paths, key=lambda path: (is_union(path), splits[path] != "train")):
-        optional = splits[path] == "test" and len(paths) > 1 and path in named
+        optional = splits[path] == "test" and len(paths) > 1 and not per_image
         with collection.problems.collecting():
             own, annotations = _read(read, path, optional, collection.problems)
             names += own
@@ -96,7 +97,7 @@ def _add_images(
         elif image not in taken:
             own_split = each.split or split or collection.survey.split_of(image)
             collection.items.append(Item(image, each.where, own_split, each))
-            if not each.in_fractions:  # Open Images has ids, not names
+            if os.path.splitext(each.file_name)[1]:  # an id or a frame's name has none
                 _check_extension(each, image, collection.problems)
 
 

@@ -76,4 +76,4 @@ class Detection:
             for label, line in results.voc_lines(image, pixels.shape[:2], found):
                 lines[label].append(line)
         for name, rows in zip(results.voc_file_names(prefix, self.names), lines, strict=True):
-            write_text(folder / name, "".join(rows), kinds.VOC_RESULTS)
+            write_text(folder / name, "".join(rows), kinds.PLAIN)

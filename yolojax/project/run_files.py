@@ -131,10 +131,13 @@ class Claim:
     def close(self) -> None:
         self._lock.release()
 
+    @property
+    def is_held(self) -> bool:
+        """False once the folder has been moved, emptied or replaced."""
+        return self._held == self._identity()
+
     def renew(self) -> None:
-        """If the folder has gone, make it again, or one beside it if another run has taken it."""
-        if self._held == self._identity():
-            return
+        """Make the folder again, or one beside it if another run is writing there."""
         self.close()
         first = self.files.folder.absolute()
         for number in itertools.count(2):

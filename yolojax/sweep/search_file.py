@@ -77,8 +77,9 @@ def read_search(path: str, problems: Problems) -> Search:
 
 def _check_extent(path: str, lines: list[str]) -> None:
     """tomllib's time and memory grow with the square of a key's parts, and we seek each key."""
+    code = ["" if line.lstrip().startswith("#") else line for line in lines]
     for mark, what, most in (("\n", "lines", 2000), ("=", "keys", 500), (".", "dots", 4000)):
-        counts = [f"{line}\n".count(mark) for line in lines]
+        counts = [f"{line}\n".count(mark) for line in code]
         if sum(counts) > most:
             where = Location(path, counts.index(max(counts)) + 1)
             problem = f"over {most:,} {what}, the limit for a search"

@@ -310,7 +310,8 @@ class _Run:
         self.saver.wait()
         last = self.saver.files.weights("last")
         if self.saver.saved_iteration is not None and last.exists():
+            elsewhere = f" --backup {last.parent}" * (self.saver.files != self.plan.files)
             self.listener.note(
                 f"Iteration {self.saver.saved_iteration} is saved in {last}."
-                " To continue, run the same command with --resume"
+                f" To continue, run the same command with --resume{elsewhere}"
             )

@@ -19,8 +19,8 @@ from yolojax.display.draw import contact_sheet, draw_boxes, write_picture
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.checkpoint import Checkpoint, Progress, write_checkpoint
-from yolojax.formats.metrics import History
-from yolojax.formats.outputs import write_bytes, write_text
+from yolojax.formats.metrics import History, read_rows
+from yolojax.formats.outputs import move, write_bytes, write_text
 from yolojax.formats.weights import Arrays, Weights, check_header, write_weights
 from yolojax.project.latest_run import LatestRun, write_latest_run
 from yolojax.project.run_files import Claim
@@ -88,7 +88,7 @@ class Saver:
         files, sources = self.files, self.plan.options.sources
         write_text(files.effective_cfg, self.plan.cfg.effective_text(), kinds.CFG)
         self._is_described = True
-        self.history.path = files.metrics
+        self.history.begin_again(files.metrics)
         self.history.write(rows)
         if self.plan.options.tensorboard:
             with self.surviving("writing for TensorBoard"):
@@ -121,13 +121,12 @@ class Saver:
         (latest, previous), start = self.files.checkpoints, self.plan.start
         if start.saved and start.saved.path == previous and latest.exists():
             # Left in place, it would become the previous one at the next save.
-            latest.replace(self.files.path("checkpoint.damaged"))
+            move(latest, self.files.path("checkpoint.damaged"), kinds.CHECKPOINT)
         final = self.files.weights("final")
         if self.plan.iterations and final.exists():
             # The run is being extended, so these are no longer the final weights.
-            final.replace(
-                self.files.weights(check_header(str(final)) // self._origin.images_per_update)
-            )
+            iteration = check_header(str(final)) // self._origin.images_per_update
+            move(final, self.files.weights(iteration), kinds.PLAIN)
 
     def _set_earlier_files_aside(self) -> None:
         files, start, given = self.files, self.plan.start, self.plan.options.sources.weights
@@ -187,20 +186,27 @@ class Saver:
     def _keep_folder(self, rows: int) -> None:
         """If the folder has been moved or emptied, begin it again, and ask for a save at once."""
         assert self._claim
-        self._claim.renew()
-        before, self.files = self.files, self._claim.files
-        if not self._is_described or (self.files == before and before.effective_cfg.exists()):
+        before = self.files
+        if not self._is_described or (self._claim.is_held and before.effective_cfg.exists()):
             return
-        if self.files != before:
+        unmounted = before.unmounted_drive()
+        self._claim.renew()
+        self.files = self._claim.files
+        # A network drive may renumber its files, so the metrics say whose they are.
+        found = read_rows(self.files.metrics)
+        is_ours = self.files == before and found == self.history.rows[: len(found)]
+        if not (is_ours and found):
             self.files.set_aside([], 0)
+        elif before.effective_cfg.exists():
+            return
         if not self.files.checkpoints[0].exists():
             self.saved_iteration, self._weights_at, self._saved_at = None, None, -math.inf
         self._describe(rows)
-        problem = "this run's files have been moved or deleted"
+        problem = "this run's files, with any best weights, have been moved or deleted"
         fix = f"it goes on in {self.files.folder}"
         self.listener.warn(Diagnostic(Location(str(before.folder)), problem, fix, "warning"))
-        if warning := self.files.unmounted_drive():
-            self.listener.warn(warning)
+        if unmounted:
+            self.listener.warn(unmounted)
 
     def _write_log(self, rows: int) -> None:
         with self.surviving("making the backup folder again", again=False):
