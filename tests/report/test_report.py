@@ -152,7 +152,8 @@ def test_a_page_with_no_boxes_and_no_detections(fixed, tab):
 def test_only_a_web_page_is_replaced_and_a_refusal_comes_first(fixed):
     before = Path("fixed.weights").read_bytes()
     assert refuse(*EVAL, "--report", "fixed.weights") == (
-        "fixed.weights: error: the file exists and is not a web page; choose another name\n"
+        "fixed.weights: error: the file exists and is not a web page that we wrote;"
+        " choose another name\n"
     )
     assert Path("fixed.weights").read_bytes() == before
     assert "this is a folder" in refuse(*EVAL, "--report", "obj")

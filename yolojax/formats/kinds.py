@@ -65,7 +65,7 @@ VIDEO = Kind(
     endings=VIDEO_ENDINGS,
     trailed=True,
 )
-PAGE = Kind("a page that we wrote", _PAGE, None, (".html", ".htm"))
+PAGE = Kind("a web page that we wrote", _PAGE, None, (".html", ".htm"))
 ONNX = Kind("an ONNX model that we exported", rb"\x08.\x12\x07yolojax", None, (".onnx",))
 SWEEP_RESULTS = Kind("a sweep's results", rb"(\xef\xbb\xbf)?trial,state,[^\n]*,version\r?\n")
 LOG = Kind("a log that we wrote", MARK)
