@@ -123,13 +123,16 @@ def test_a_loaded_step_knows_the_memory_that_it_needs():
 
 def test_a_gpus_timings_of_kernels_are_kept_in_the_cache_for_every_step(monkeypatch):
     from jax._src import compiler
+    from jaxlib.xla_client import CompileOptions
 
     folders, usual = [], compiler.compile_or_get_cached
 
-    def noting(backend, computation, devices, options, *rest, **more):
+    def noting(*given, **named):
+        # Its place among the arguments differs between JAX's versions.
+        (options,) = (a for a in (*given, *named.values()) if isinstance(a, CompileOptions))
         debug = options.executable_build_options.debug_options
         folders.append(debug.xla_gpu_per_fusion_autotune_cache_dir)
-        return usual(backend, computation, devices, options, *rest, **more)
+        return usual(*given, **named)
 
     monkeypatch.setattr(compiler, "compile_or_get_cached", noting)
     for size in (7, 9):
