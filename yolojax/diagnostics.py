@@ -123,17 +123,19 @@ class Problems:
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A fix that names the known word of which `word` is a slip or the start, or else ""."""
-    plain = {_letters(candidate): candidate for candidate in known}
-    typed = _letters(word[:100])
+    plain = {letters_of(candidate): candidate for candidate in known}
+    typed = letters_of(word[:100])
     longer = [candidate for candidate in plain if len(typed) > 2 and candidate.startswith(typed)]
-    slips = {candidate: _slips(typed, candidate) for candidate in plain}
-    near = [each for each in plain if slips[each] <= (len(typed) > 3) + (len(typed) > 8)]
     if typed not in plain and len(longer) == 1:
-        near = longer
+        return f"did you mean {plain[longer[0]]}?"
+    most = (len(typed) > 3) + (len(typed) > 8)
+    slips = {each: _slips(typed, each) for each in plain if abs(len(each) - len(typed)) <= most}
+    near = [each for each, count in slips.items() if count <= most]
     return f"did you mean {plain[min(near, key=slips.__getitem__)]}?" if near else ""
 
 
-def _letters(word: str) -> str:
+def letters_of(word: str) -> str:
+    """Without its case, dashes and underscores."""
     return word.lower().replace("-", "").replace("_", "")
 
 

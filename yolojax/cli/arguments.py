@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from yolojax.data.dataset import Tolerance
-from yolojax.diagnostics import InputError, did_you_mean
+from yolojax.diagnostics import InputError, did_you_mean, letters_of
 from yolojax.formats.kinds import Kind
 from yolojax.formats.outputs import prepare_output
 from yolojax.project.inputs import Sources
@@ -54,7 +54,7 @@ class Parser(argparse.ArgumentParser):
         return self.parse_intermixed_args(argv)
 
     def _hint(self, flag: str) -> str:
-        name = re.sub("[-_]", "", flag.lower())
+        name = letters_of(flag)
         if name in _CFG_KEYS and "--set" in self.flags:
             return "use " + " ".join(f"--set net.{key}=N" for key in _CFG_KEYS[name].split())
         if ours := [each for each in _OUR_FLAGS.get(name, "").split() if each in self.flags]:

@@ -14,7 +14,7 @@ from yolojax.cli import eval as evaluation
 from yolojax.cli.arguments import COUNT, FRACTION, Parser
 from yolojax.cli.console import Console
 from yolojax.data.anchors import average_iou, box_sizes
-from yolojax.diagnostics import Diagnostic, Location, did_you_mean
+from yolojax.diagnostics import Diagnostic, Location, did_you_mean, letters_of
 from yolojax.formats import coco, kinds
 from yolojax.formats.outputs import prepare_output, write_text
 from yolojax.project.inputs import Inputs, Sources
@@ -63,15 +63,13 @@ def _classes(text: str) -> list[range]:
 
 
 def _parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
-    def plain(flag: str) -> str:
-        return re.sub("[-_]", "", flag.lower())
-
-    known = {plain(flag): flag for flag in parser.flags if not flag.startswith("--")} | _ALIASES
+    darknets = (flag for flag in parser.flags if not flag.startswith("--"))
+    known = {letters_of(flag): flag for flag in darknets} | _ALIASES
     words = []
     for word in argv:
         flag, equals, value = word.partition("=")
         is_foreign = flag.startswith("-") and flag not in parser.flags
-        words.append((known.get(plain(flag), flag) if is_foreign else flag) + equals + value)
+        words.append((known.get(letters_of(flag), flag) if is_foreign else flag) + equals + value)
     return parser.parse(words)
 
 

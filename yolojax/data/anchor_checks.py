@@ -25,20 +25,19 @@ def check_anchors(cfg: Cfg, train: Dataset, problems: Problems) -> None:
         return
     cell = np.divide(size, network.nodes()[index].shape[:2])[::-1]
     if isinstance(head, Region):
-        ours, units = "grid cells", {"pixels": np.ones(2)}
+        ours, theirs, factor = "grid cells", "pixels", np.ones(2)
     else:
-        ours, units = "pixels", {"grid cells": np.maximum(cell, 32 * (written.max() < 16))}
+        ours, theirs, factor = "pixels", "grid cells", np.maximum(cell, 32 * (written.max() < 16))
     if written.max() <= 1:
-        units = {"fractions of the image": np.array(size[::-1])}
+        theirs, factor = "fractions of the image", np.array(size[::-1])
     width, height = np.median(sizes, 0)
     problem = (
         f"anchors with sides from {(written * unit).min():.3g} to {(written * unit).max():.3g}"
         f" pixels are far from {share:.0%} of the boxes, which are about {width:.0f}x{height:.0f}"
     )
-    for name, factor in units.items():
-        is_likely = isinstance(head, Region) or written.max() < 20
-        if is_likely and _out_of_reach(sizes, written * factor) < _MOST_OUT_OF_REACH:
-            problem += f": they seem to be in {name}, and this head takes {ours}"
+    is_likely = isinstance(head, Region) or written.max() < 20
+    if is_likely and _out_of_reach(sizes, written * factor) < _MOST_OUT_OF_REACH:
+        problem += f": they seem to be in {theirs}, and this head takes {ours}"
     where = cfg.head_sections()[index].place("anchors")
     problems.warn(where, problem, "use the line that `yolojax anchors` prints", "far-anchors")
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from yolojax.formats.text import WEIGHTS_START
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -35,7 +37,6 @@ OTHER_FORMATS = frozenset({
     ".ncnn", ".mnn", ".mlmodel", ".mlpackage", ".rknn", ".hef", ".blob", ".dlc", ".caffemodel",
 })  # fmt: skip
 
-_WEIGHTS = rb"\x00{4}[\x01\x02]\x00{3}.\x00{3}"
 _SCORES = rb'\{\n "version": \d+,\n "map": '
 _CHECK = rb'\{\n "version": \d+,\n "(bflops|train|diagnostics)": '
 _FRAMES = rb'\[\n(\{"frame_id": \d+, "filename": |\]\n\Z)'
@@ -47,8 +48,9 @@ _PAGE = (
 )
 
 PLAIN = Kind("a file that carries no mark")
-RUN_WEIGHTS = Kind("a .weights file", _WEIGHTS)
-BACKBONE = Kind("a backbone", None, _WEIGHTS + rb"\x00{8}", (".weights",))  # it has seen no images
+RUN_WEIGHTS = Kind("a .weights file", WEIGHTS_START)
+# A backbone has seen no images.
+BACKBONE = Kind("a backbone", None, WEIGHTS_START + rb"\x00{8}", (".weights",))
 CHECKPOINT = Kind("a checkpoint", rb"PK\x03\x04.{26}meta\.npy")
 CFG = Kind("an effective cfg", rb"\[net\]\n(\w+=\S*\n|\n\[\w+\]\n)+\n?\S*\Z")
 METRICS = Kind("a run's metrics", rb'\{"iteration": \d+, [^\n]*"version": \d+\}\n')

@@ -2,6 +2,7 @@
 
 import collections
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
@@ -22,6 +23,16 @@ class _BadRow(Exception):
     """Carries the kind, problem and fix of a row that must be refused."""
 
 
+def label_lines(path: str, what: str) -> Iterator[tuple[Location, str]]:
+    """Those that are not blank, without the space around them."""
+    for count, (where, line) in enumerate(read_lines(path, what)):
+        if count >= MOST_BOXES:
+            problem = f"over {MOST_BOXES:,} rows, the limit for a label file"
+            raise refusal(where, problem, "check that it is the right file")
+        if text := line.strip():
+            yield where, text
+
+
 @dataclass
 class LabelReader:
     """Reads the label files of one list. Some faults show only across files: call `finish`."""
@@ -39,17 +50,12 @@ class LabelReader:
     def read(self, path: str) -> list[tuple[Location, Row]]:
         """The usable rows, exactly as given: nothing is clipped or dropped for its geometry."""
         rows = []
-        for count, (where, line) in enumerate(read_lines(path, "a label file")):
-            if count >= MOST_BOXES:
-                problem = f"over {MOST_BOXES:,} rows, the limit for a label file"
-                raise refusal(where, problem, "check that it is the right file")
-            if not line.strip():
-                continue
+        for where, line in label_lines(path, "a label file"):
             try:
-                row = self._parse(line.strip(), where)
+                row = self._parse(line, where)
             except _BadRow as bad:
                 kind, problem, fix = bad.args
-                self.problems.error(where, f"{excerpt(line.strip())} {problem}", fix, kind)
+                self.problems.error(where, f"{excerpt(line)} {problem}", fix, kind)
                 continue
             self._ids[int(row[0])] += 1
             self._tally.add(where, *row[1:])

@@ -25,6 +25,8 @@ ARCHIVE = "an archive"
 WEIGHTS = "a .weights file"
 IMAGE = "an image"
 
+WEIGHTS_START = rb"\x00{4}[\x01\x02]\x00{3}.\x00{3}"  # its version
+
 _SNIFFED = 4096
 _WRONG_KIND = "check the order of the files, and that this one is saved as plain text"
 _BOMS = (
@@ -50,7 +52,7 @@ _SIGNATURES = tuple(
             rb"\x1f\x8b\x08|7z\xbc\xaf|Rar!\x1a|\xfd7zXZ|BZh[1-9]1AY|.{257}ustar( *\x00)",
             ARCHIVE,
         ),
-        (rb"\x00{4}[\x01\x02]\x00{3}.\x00{3}", WEIGHTS),
+        (WEIGHTS_START, WEIGHTS),
         (rb"\x89HDF", "an HDF5 file"),
         (rb"%PDF-", "a PDF document"),
         (rb"\xff\xd8\xff|\x89PNG|GIF8[79]a", IMAGE),

@@ -1,11 +1,10 @@
 """KITTI and VisDrone: a text file for each image, with a row in pixels for each object."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from yolojax.diagnostics import Location, Problems, excerpt, refusal
-from yolojax.formats.labels import MOST_BOXES
-from yolojax.formats.text import read_lines
+from yolojax.diagnostics import Location, Problems, excerpt
+from yolojax.formats.labels import label_lines
 from yolojax.importing.annotations import (
     Annotation,
     NamedBox,
@@ -25,7 +24,7 @@ _KITTI_NUMBERS = (14, 15)  # the last may be a score
 
 def read_kitti(path: str, problems: Problems) -> Annotation:
     annotation = Annotation(path, Location(path), "", None)
-    for where, line in _lines(path, "a KITTI label file"):
+    for where, line in label_lines(path, "a KITTI label file"):
         first, *rest = line.split()
         words = next((n for n, field in enumerate(rest) if pixels(field) is not None), 0)
         name, values = class_name(" ".join([first, *rest[:words]])), all_pixels(rest[words:])
@@ -42,7 +41,7 @@ def read_kitti(path: str, problems: Problems) -> Annotation:
 def read_visdrone(path: str, problems: Problems, names: Sequence[str]) -> Annotation:
     """Categories count from 1. A box with a score of 0 is not to be scored."""
     annotation = Annotation(path, Location(path), "", None)
-    for where, line in _lines(path, "a VisDrone label file"):
+    for where, line in label_lines(path, "a VisDrone label file"):
         values = all_pixels(re.split(r"[,;\t]", line.rstrip(",;")))
         if len(values) != 8 or not values[5].is_integer():
             fix = "write left,top,width,height,score,category,truncation,occlusion"
@@ -58,15 +57,6 @@ def read_visdrone(path: str, problems: Problems, names: Sequence[str]) -> Annota
             problem = f"the category is {category:.0f}, and there are {len(names)} class names"
             problems.error(where, problem, "name them all with --names FILE", "visdrone-class")
     return annotation
-
-
-def _lines(path: str, what: str) -> Iterator[tuple[Location, str]]:
-    for count, (where, line) in enumerate(read_lines(path, what)):
-        if count >= MOST_BOXES:
-            problem = f"over {MOST_BOXES:,} rows, the limit for a label file"
-            raise refusal(where, problem, "check that it is the right file")
-        if line.strip():
-            yield where, line.strip()
 
 
 def _skip_region(where: Location, problems: Problems) -> None:

@@ -12,7 +12,7 @@ from yolojax.importing.annotations import (
     stated_size,
     upright,
 )
-from yolojax.importing.json_document import Record, read_json, records
+from yolojax.importing.json_document import Record, first_text, read_json, records
 
 
 def read_coco(
@@ -110,8 +110,7 @@ def _headings(categories: dict[str, tuple[Location, Record]]) -> set[str]:
 
 
 def _image(path: str, where: Location, record: Record, problems: Problems) -> Annotation:
-    written = (record.get(key) for key in ("file_name", "filename", "coco_url"))
-    file_name = next((text for text in written if text and isinstance(text, str)), "")
+    file_name = first_text(record, "file_name", "filename", "coco_url")
     if not file_name:
         problems.error(where, "the image has no file_name", "add one", "coco-file")
     size = stated_size(record.get("width"), record.get("height"))

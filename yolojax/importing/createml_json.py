@@ -2,7 +2,7 @@
 
 from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.importing.annotations import Annotation, NamedBox, all_pixels, centred, class_name
-from yolojax.importing.json_document import Record, read_json, records
+from yolojax.importing.json_document import Record, first_text, read_json, records
 
 _KEYS = ("x", "y", "width", "height")
 
@@ -16,8 +16,7 @@ def read_createml(path: str, problems: Problems) -> tuple[list[str], list[Annota
 
 
 def _image(path: str, where: Location, record: Record, problems: Problems) -> Annotation:
-    written = (record.get(key) for key in ("image", "imagefilename", "imageFilename", "imageURL"))
-    file_name = next((text for text in written if text and isinstance(text, str)), "")
+    file_name = first_text(record, "image", "imagefilename", "imageFilename", "imageURL")
     entries = record.get("annotations", record.get("annotation"))
     if not (file_name and isinstance(entries, list)):
         raise refusal(where, "the entry needs an image and a list of annotations", "add them")

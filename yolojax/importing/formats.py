@@ -16,15 +16,21 @@ _SHORT, _LONG = 2**14, 64 * MIB
 
 @dataclass(frozen=True)
 class Sign:
-    """A file with one of the endings, in whose first `reach` bytes each pattern is found."""
+    """A file with one of the endings, in whose first `reach` bytes each pattern is found.
+
+    One whose name matches `stems` counts whatever it holds, so that damage to it is reported.
+    """
 
     endings: tuple[str, ...]
     patterns: tuple[bytes, ...] = ()
     reach: int = _SHORT
+    stems: str = ""
 
     def is_on(self, path: str) -> bool:
         if not (path.lower().endswith(self.endings) and os.path.isfile(path)):
             return False
+        if self.stems and re.match(self.stems, stem(path)):
+            return True
         with contextlib.suppress(OSError), open(path, "rb") as file:
             # Without its zeros, UTF-16 reads as ASCII.
             content = file.read(self.reach).replace(b"\0", b"").replace(b"\r", b"\n")
@@ -41,11 +47,6 @@ class Format:
     collect: Callable[[Sequence[str], Collection], None]
     names_each_image: bool = True
     per_image: bool = False
-
-    def is_in(self, path: str) -> bool:
-        # A file so named is reported if it is damaged, and not passed over.
-        is_named = self is FORMATS["coco"] and re.match(r"instances_|.*\.coco$", stem(path))
-        return bool(is_named and path.lower().endswith(".json")) or self.sign.is_on(path)
 
 
 _START = rb"(?m)^[^\w\n]{0,9}+"  # of a line, past any byte-order mark
@@ -77,6 +78,7 @@ FORMATS = {
             # A large or cut file may show nothing but its annotations.
             (rb"\A[^\[{]*\{", rb'"images"\s*:\s*\[|"image_id"', rb'"(file_name|category_id)"'),
             _LONG,
+            stems=r"instances_|.*\.coco$",
         ),
         per_set_sources.collect_coco,
     ),

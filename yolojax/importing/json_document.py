@@ -37,3 +37,8 @@ def records(name: str, entries: list[Any]) -> Iterator[tuple[Location, Record]]:
         if not isinstance(record, dict):
             raise refusal(where, "the entry is not an object", "remove it")
         yield where, record
+
+
+def first_text(record: Record, *keys: str) -> str:
+    """The first of these values that is text and not empty, or else ""."""
+    return next((text for text in map(record.get, keys) if text and isinstance(text, str)), "")

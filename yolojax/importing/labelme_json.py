@@ -16,7 +16,7 @@ from yolojax.importing.annotations import (
     skip_shape,
     stated_size,
 )
-from yolojax.importing.json_document import read_json, records
+from yolojax.importing.json_document import first_text, read_json, records
 
 _OUTLINES = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
 _KINDS = ("rectangle", "mask", "circle", *_OUTLINES)
@@ -48,7 +48,7 @@ def read_labelme(path: str, problems: Problems) -> Annotation | None:
         else:
             problem = f"the points are not those of a {kind}"
             problems.error(where, problem, "write pairs of x and y in pixels", "labelme-points")
-    file_name = text if isinstance(text := document.get("imagePath"), str) else ""
+    file_name = first_text(document, "imagePath")
     size = stated_size(document.get("imageWidth"), document.get("imageHeight"))
     return Annotation(path, Location(path), file_name, size, list(objects.values()))
 

@@ -40,8 +40,9 @@ def read_open_images(
     """Those of the images whose stems are `present`, and whether the file describes others too."""
     rows, annotations, has_others = _rows(path), dict[str, Annotation](), False
     columns = _header(path, rows)
+    last_needed = max(columns[key] for key in _NEEDED)
     for where, row in rows:
-        if len(row) <= max(columns[key] for key in _NEEDED):
+        if len(row) <= last_needed:
             raise refusal(where, f"the row has only {len(row)} fields", "export the file again")
         image = row[columns["imageid"]]
         if image.lower() not in present and stem(image).lower() not in present:

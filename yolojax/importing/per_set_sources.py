@@ -31,7 +31,9 @@ def collect_cvat(paths: Sequence[str], collection: Collection) -> None:
 
 
 def collect_createml(paths: Sequence[str], collection: Collection) -> None:
-    _collect(read_createml, paths, collection)
+    # labelImg writes a file for each image, and test1.json is then no split.
+    per_image = set(map(stem, paths)) <= set(map(stem, collection.survey.images))
+    _collect(read_createml, paths, collection, per_image=per_image)
 
 
 def collect_open_images(paths: Sequence[str], collection: Collection) -> None:
@@ -49,11 +51,11 @@ def collect_open_images(paths: Sequence[str], collection: Collection) -> None:
     _collect(read, paths, collection)
 
 
-def _collect(read: Reader, paths: Sequence[str], collection: Collection) -> None:
-    survey, images = collection.survey, set(map(stem, collection.survey.images))
+def _collect(
+    read: Reader, paths: Sequence[str], collection: Collection, *, per_image: bool = False
+) -> None:
+    survey = collection.survey
     index, names = FileIndex(survey.images, survey, collection.problems), []
-    # labelImg writes a file for each image, and test1.json is then no split.
-    per_image = all(stem(path) in images for path in paths) and read is read_createml
     named = {} if per_image else {path: split_named(stem(path)) for path in paths}
     splits = {path: named.get(path) or survey.split_of(path) for path in paths}
     # Training's categories set the order, and `trainval` yields to its parts.

@@ -41,7 +41,7 @@ def recognise_source(
     present = [
         name
         for name, each in FORMATS.items()
-        if any(map(each.is_in, survey.files if name == "folder" else sample))
+        if any(map(each.sign.is_on, survey.files if name == "folder" else sample))
     ]
     if not wanted and present[:1] in ([], ["folder"]) and not _has_labels_beside(survey):
         # Rows of numbers that no image leads to are weaker evidence than any other sign.
@@ -76,7 +76,7 @@ def _of_file(path: str, wanted: str | None) -> Format:
         for each in FORMATS.values()
         if path.lower().endswith(each.sign.endings) and ".txt" not in each.sign.endings
     ]
-    if known := [each for each in fitting if each.is_in(path)]:
+    if known := [each for each in fitting if each.sign.is_on(path)]:
         return known[0]
     if problem := _unread([path]):
         raise refusal(path, problem, _EXPORT)
@@ -101,17 +101,17 @@ def _starting_files(name: str, survey: Survey) -> list[str]:
     kind = FORMATS[name]
     paths = survey.ending(*kind.sign.endings)
     if name in ("kitti", "visdrone"):  # an image with no object has an empty file
-        folders = {os.path.dirname(path) for path in _sample(paths) if kind.is_in(path)}
+        folders = {os.path.dirname(path) for path in _sample(paths) if kind.sign.is_on(path)}
         lists, images = (
             {p for _, p in split_lists(paths, survey.images)},
             set(map(stem, survey.images)),
         )
         labels = (p for p in paths if not (p in lists or is_names_file(p)))
         near = [p for p in labels if not folders or os.path.dirname(p) in folders]
-        return [path for path in near if stem(path) in images or kind.is_in(path)]
+        return [path for path in near if stem(path) in images or kind.sign.is_on(path)]
     if kind.per_image:
         return paths
-    paths = list(filter(kind.is_in, paths))
+    paths = list(filter(kind.sign.is_on, paths))
     if name == "coco":  # COCO's own download has files for other tasks too
         return [p for p in paths if not re.match(_OTHER_TASKS, stem(p))] or paths
     depth = min((path.count(os.sep) for path in paths), default=0)

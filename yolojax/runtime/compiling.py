@@ -36,7 +36,8 @@ _DETERMINISTIC: dict[str, str | int] = {
 # What YNNPACK does best. Eigen does the rest: convolutions, and before JAX 0.12 the large matmuls
 # of dense layers.
 _WITH_DOTS = "REDUCE", "INDIVIDUAL_DOT"
-_YNNPACK = {"cpu": _WITH_DOTS[: 1 + (jax.__version_info__ >= (0, 12))], "planar": _WITH_DOTS}
+_DENSE = _WITH_DOTS if jax.__version_info__ >= (0, 12) else ("REDUCE",)
+_YNNPACK = {"cpu": _DENSE, "planar": _WITH_DOTS}
 _LEVEL = "xla_backend_optimization_level"
 _MOST_KEPT = 32  # in memory
 
