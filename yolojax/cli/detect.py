@@ -59,7 +59,7 @@ def build_parser() -> Parser:
         "--video-format",
         choices=("mp4", "webm", "avi"),
         default="mp4",
-        help="mp4 is the slowest to write; avi is the quickest, but browsers do not play it (mp4)",
+        help="mp4 is slow to write without ffmpeg; avi is quick, but no browser plays it (mp4)",
     )
     add("--no-draw", action="store_true", help="write no pictures or videos")
     add(

@@ -1,4 +1,4 @@
-"""Writing video with OpenCV, which reports no failure of its own."""
+"""Writing video. The encoders report no failure, so the frames in the file are counted."""
 
 import contextlib
 import os
@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
+import numpy as np
 
+from yolojax.data import ffmpeg
 from yolojax.data.images import Pixels
 from yolojax.data.video import Video
 from yolojax.diagnostics import refusal
 from yolojax.formats.kinds import MARK, VIDEO
-from yolojax.formats.outputs import replacing
+from yolojax.formats.outputs import notes, replacing
 
 # Browsers play VP9 and VP8, and OpenCV's wheels have no H.264 encoder. VP8 is far quicker to
 # write, but an MP4 cannot hold it. An AVI plays in no browser anyway.
 _CODECS = {".mp4": ("vp09", "mp4v"), ".webm": ("VP80",), ".avi": ("MJPG",)}
+_SLOW_PIXELS = 320 * 240  # above this, OpenCV's VP9 takes longer than the detection
 # The mark goes in the kind of padding that each container's readers skip.
 _BOX, _VOID = (8 + len(MARK)).to_bytes(4) + b"free", bytes([0xEC, 0x80 + len(MARK)])
 _PADDING = {".avi": b"JUNK" + len(MARK).to_bytes(4, "little"), ".webm": _VOID, ".mkv": _VOID}
@@ -33,14 +36,14 @@ def video_writer(path: Path, like: Video) -> Iterator[Callable[[Pixels], None]]:
     ending, frames = path.suffix.lower(), 0
     with contextlib.ExitStack() as output:
         temporary = output.enter_context(replacing(path, VIDEO, ending=ending))
-        with _without_stderr():
-            writer = _opened(temporary, like)
-        if not writer:
+        if not (writer := _opened(temporary, like)):
             problem = "the video cannot be written"
             raise refusal(str(path), problem, "name an .mp4, .webm or .avi, and check the disk")
 
         def write(pixels: Pixels) -> None:
             nonlocal frames
+            if pixels.shape[:2] != like.size:  # a stream may change its size
+                pixels = np.asarray(cv2.resize(pixels, like.size[::-1]), np.uint8)
             writer.write(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
             frames += 1
 
@@ -70,10 +73,19 @@ def _without_stderr() -> Iterator[None]:
         os.close(nowhere)
 
 
-def _opened(path: Path, like: Video) -> cv2.VideoWriter | None:
+def _opened(path: Path, like: Video) -> cv2.VideoWriter | ffmpeg.Encoder | None:
+    if path.suffix in (".mp4", ".webm") and os.access(path.parent, os.W_OK):
+        if program := ffmpeg.find():
+            return ffmpeg.Encoder(program, path.absolute(), like.rate, like.size)
+        if path.suffix == ".mp4" and like.size[0] * like.size[1] > _SLOW_PIXELS:
+            notes.warning(
+                "An MP4 is slow to write without ffmpeg: install it, or write webm or avi"
+            )
     for codec in _CODECS.get(path.suffix, ("mp4v",)):
         code, size = cv2.VideoWriter.fourcc(*codec), like.size[::-1]
-        if (writer := cv2.VideoWriter(str(path.absolute()), code, like.rate, size)).isOpened():
+        with _without_stderr():
+            writer = cv2.VideoWriter(str(path.absolute()), code, like.rate, size)
+        if writer.isOpened():
             return writer
     return None
 
