@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
+import warnings
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from exports import BOX, CORNERS, Made, labelled, picture, refused, write
+from exports import BOX, CORNERS, Made, coco, labelled, picture, refused, voc, voc_object, write
 from helpers import check
 from other_formats import WRITERS, cvat, export, kitti, openimages
 
@@ -164,3 +165,22 @@ def test_visdrones_list_of_twelve_names_shifts_no_class():
     write("twelve.txt", "\n".join(["ignored regions", *VISDRONE_NAMES, "others"]))
     made = Made("--names", "twelve.txt")
     assert made.names[int(made.all["a.jpg"][0][0])] == "car"
+
+
+def test_a_zip_may_hold_a_file_twice_but_not_two_of_one_name():
+    picture("a.jpg")
+
+    def zipped(second):
+        with warnings.catch_warnings(action="ignore"), zipfile.ZipFile("set.zip", "w") as file:
+            file.write("a.jpg"), file.writestr("a.xml", voc()), file.writestr("a.xml", second)
+
+    zipped(voc(voc_object("dog")))
+    assert "twice, with different contents" in refused(source="set.zip")
+    zipped(voc())
+    assert Made(source="set.zip").names == ["cat"]
+
+
+def test_a_coco_split_file_may_share_its_name_with_an_image():
+    picture("set/train.jpg"), picture("set/valid.jpg")
+    write("set/train.json", coco(["valid.jpg"])), write("set/valid.json", coco(["train.jpg"]))
+    assert Made().split == (["valid.jpg"], ["train.jpg"])

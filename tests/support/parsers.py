@@ -1,6 +1,6 @@
 """Each reader of users' files, with a sample. Whatever the bytes, only `InputError` may escape.
 
-`python tests/parsers.py NAME -max_total_time=600` fuzzes one with atheris (`pip install atheris`).
+`python tests/support/parsers.py NAME -max_total_time=600` fuzzes one. That needs `atheris`.
 """
 
 import contextlib

@@ -106,13 +106,14 @@ def train(
         patience=patience,
     )
     plan = plan_training(options, listener := Logged())
+    files = plan.files
     try:
         if not plan.finished:
-            loop.train(plan, Machine.of(options.compute), listener).check()
+            files, request = loop.train(plan, Machine.of(options.compute), listener)
+            request.check()
     except Interrupted as stop:
         signal.raise_signal(stop.number)
         raise KeyboardInterrupt from None  # the caller's own handler has returned
-    files = plan.files
     best = files.weights("best") if files.weights("best").exists() else None
     return Run(files.effective_cfg, files.weights("final"), best, read_rows(files.metrics))
 

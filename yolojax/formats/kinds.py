@@ -1,5 +1,6 @@
 """Each kind of file that we write, and how to tell our own earlier output from any other file."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from yolojax.formats.text import WEIGHTS_START
@@ -15,6 +16,7 @@ class Kind:
             the output, it is moved aside, where any other would be refused.
         endings: Those of `OTHER_FORMATS` that suit it.
         trailed: Whether ours is known by the `MARK` at its end instead.
+        copies: Whole contents that are known to be ours.
     """
 
     title: str
@@ -22,6 +24,13 @@ class Kind:
     alike: bytes | None = None
     endings: tuple[str, ...] = ()
     trailed: bool = False
+    copies: frozenset[bytes] = frozenset()
+
+
+def unedited(texts: Iterable[str]) -> Kind:
+    """For an output that users are apt to edit: it is ours only while it is one of these."""
+    copies = frozenset(text.encode("utf-8", "surrogateescape") for text in texts)
+    return Kind("a file that we wrote", copies=copies)
 
 
 MARK = b"Made by yolojax"
@@ -70,4 +79,5 @@ VIDEO = Kind(
 PAGE = Kind("a web page that we wrote", _PAGE, None, (".html", ".htm"))
 ONNX = Kind("an ONNX model that we exported", rb"\x08.\x12\x07yolojax", None, (".onnx",))
 SWEEP_RESULTS = Kind("a sweep's results", rb"(\xef\xbb\xbf)?trial,state,[^\n]*,version\r?\n")
+EVENTS = Kind("TensorBoard's events", rb".{0,80}brain\.Event:2.{4}(\Z|.{0,200}train/rate)")
 LOG = Kind("a log that we wrote", MARK)

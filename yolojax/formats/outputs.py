@@ -59,6 +59,9 @@ def may_replace(path: Path, kind: Kind) -> bool:
         return True
     if not stat.S_ISREG(status.st_mode):
         return False
+    with contextlib.suppress(OSError):
+        if status.st_size in map(len, kind.copies) and path.read_bytes() in kind.copies:
+            return True
     if kind.trailed and status.st_size:
         return _read(path, max(status.st_size - len(MARK), 0)) == MARK
     return not status.st_size or _starts_with(path, kind.ours)

@@ -116,7 +116,7 @@ class Runner:
             plan = replace(plan, options=replace(plan.options, try_evaluation=False))
         watcher = _Watcher(trial, plan, self.study, self.listener)
         try:
-            self.stop = train(plan, self.machine, watcher, self._reuse)
+            self.stop = train(plan, self.machine, watcher, self._reuse).stop
         finally:
             watcher.close()
         return _ending(plan, watcher.warning)

@@ -50,7 +50,7 @@ class Worker:
             standings = rank(self.study.trials(), self.search)
             write_text(out / RESULTS, results_csv(standings, self.search), kinds.SWEEP_RESULTS)
             if standings and standings[0].values:
-                self._write_best(standings[0])
+                self._write_best(standings)
             if with_page:
                 write_text(
                     out / PAGE, sweep_page(out.resolve().name, standings, self.search), kinds.PAGE
@@ -58,14 +58,20 @@ class Worker:
                 self._paged_at = time.monotonic()
         return standings
 
-    def _write_best(self, leader: Standing) -> None:
-        trial, path = leader.finished[0], self.sweep.out / BEST_CFG
+    def _write_best(self, standings: list[Standing]) -> None:
+        text, path = self._cfg_text(standings[0].finished[0]), self.sweep.out / BEST_CFG
+        earlier = path.read_text("utf-8", "surrogateescape") if path.is_file() else None
+        if earlier != text:
+            # Whichever trial led before is probably near the top still.
+            texts = (self._cfg_text(trial) for each in standings for trial in each.finished)
+            ours = [earlier] if earlier and earlier in texts else []
+            write_text(path, text, kinds.unedited(ours))
+
+    def _cfg_text(self, trial: Trial) -> str:
         if own := RunFiles.found_in(self.sweep.out / trial.folder):
-            text = own.effective_cfg.read_text("utf-8", "surrogateescape")
-        else:  # it was trained in another folder, or its files were deleted to make room
-            text = self.sweep.plan(trial, Listener(), resume=False).cfg.effective_text()
-        if not path.exists() or path.read_text("utf-8", "surrogateescape") != text:
-            write_text(path, text, kinds.CFG)
+            return own.effective_cfg.read_text("utf-8", "surrogateescape")
+        # It was trained in another folder, or its files were deleted to make room.
+        return self.sweep.plan(trial, Listener(), resume=False).cfg.effective_text()
 
     def _announce(self, trial: Trial) -> None:
         total = self.search.most_settings * self.search.seeds

@@ -17,7 +17,7 @@ from yolojax.diagnostics import Diagnostic, InputError, Location, refusal
 from yolojax.display.darknet_lines import IterationFigures
 from yolojax.display.listener import Listener
 from yolojax.inference.evaluation import Evaluator
-from yolojax.project.run_files import Claim
+from yolojax.project.run_files import Claim, RunFiles
 from yolojax.runtime.cluster import StopVote, noticing_losses
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.server import Address, serving
@@ -39,13 +39,13 @@ from yolojax.training.supply import Supply
 BATCHES_SHOWN = 4
 
 
-def train(
-    plan: Plan, machine: Machine, listener: Listener, reuse: Reuse | None = None
-) -> StopRequest:
-    """Raises `Interrupted` after a signal, and `InputError` if the run cannot go on.
+class Ending(NamedTuple):
+    files: RunFiles  # the plan's, unless another run took their folder
+    stop: StopRequest  # it holds a signal that came as the run was finishing
 
-    The result holds a signal that came as the run was finishing.
-    """
+
+def train(plan: Plan, machine: Machine, listener: Listener, reuse: Reuse | None = None) -> Ending:
+    """Raises `Interrupted` after a signal, and `InputError` if the run cannot go on."""
     files, machine = plan.files, machine.for_training(plan.options.compute.precision)
     with noticing_losses(machine), contextlib.ExitStack() as held:
         check_agreement(plan, machine)
@@ -74,7 +74,7 @@ def train(
         if plan.options.serve and machine.process == 0:
             _serve(plan.options.serve, run.live, held, listener)
         run.run()
-        return run.stop
+        return Ending(saver.files, run.stop)
 
 
 def _evaluator(
@@ -249,7 +249,8 @@ class _Run:
                 self.learner.state.variables, until_stopped(len(self.evaluator.valid))
             )
             metrics = self.plan.task.metrics(score)
-            if (headline := metrics[self.plan.task.headline]) >= (self.progress.best_map or 0):
+            headline = metrics[self.plan.task.headline]
+            if headline >= (self.progress.best_map or 0) or self.saver.has_lost_best:
                 self.progress = replace(self.progress, best_map=headline)
                 self.saver.save_best(self.progress)
             self.saver.log(self.progress.iteration, **metrics)

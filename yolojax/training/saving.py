@@ -50,6 +50,7 @@ class Saver:
         self._saved_at = self._charted_at = self._logged_at = time.monotonic()
         self._weights_at: int | None = None  # the iteration of the `_last` that we wrote
         self._is_described = False
+        self.has_lost_best = False  # then the next score is the best that there are weights for
         self._failing: set[str] = set()
         self._board: Board | None = None
         self._boarded = len(self.history.rows)
@@ -86,7 +87,9 @@ class Saver:
 
     def _describe(self, rows: int) -> None:
         files, sources = self.files, self.plan.options.sources
-        write_text(files.effective_cfg, self.plan.cfg.effective_text(), kinds.CFG)
+        saved = self.plan.start.saved if self.plan.start.in_place else None
+        kind = kinds.unedited([saved.checkpoint.origin.cfg]) if saved else kinds.CFG
+        write_text(files.effective_cfg, self.plan.cfg.effective_text(), kind)
         self._is_described = True
         self.history.begin_again(files.metrics)
         self.history.write(rows)
@@ -176,6 +179,7 @@ class Saver:
             self._write(progress, snapshot, rows)
             with self.surviving("saving the best weights"):
                 self.write_weights("best", snapshot)
+                self.has_lost_best = False
 
         self._background.submit(_BEST, work, replace=True)
 
@@ -201,6 +205,7 @@ class Saver:
             return
         if not self.files.checkpoints[0].exists():
             self.saved_iteration, self._weights_at, self._saved_at = None, None, -math.inf
+        self.has_lost_best = not self.files.weights("best").exists()
         self._describe(rows)
         problem = "this run's files, with any best weights, have been moved or deleted"
         fix = f"it goes on in {self.files.folder}"

@@ -4,8 +4,9 @@ import os
 import time
 from pathlib import Path
 
+from yolojax.formats.kinds import EVENTS
 from yolojax.formats.metrics import Record
-from yolojax.formats.outputs import move_aside
+from yolojax.formats.outputs import may_replace, move_aside
 
 _TAGS = {
     "loss": "train/loss",
@@ -29,7 +30,8 @@ class Board:
             move_aside(folder)
         folder.mkdir(exist_ok=True)
         for path in folder.glob("events.out.tfevents.*"):
-            path.unlink()
+            if may_replace(path, EVENTS):
+                path.unlink()
         self._writer = EventsWriter(str(folder.absolute() / "events"))
         self.add(*rows)
 
