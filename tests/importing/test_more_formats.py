@@ -184,3 +184,10 @@ def test_a_coco_split_file_may_share_its_name_with_an_image():
     picture("set/train.jpg"), picture("set/valid.jpg")
     write("set/train.json", coco(["valid.jpg"])), write("set/valid.json", coco(["train.jpg"]))
     assert Made().split == (["valid.jpg"], ["train.jpg"])
+
+
+def test_a_zip_with_a_nameless_file_is_damaged():
+    with zipfile.ZipFile("set.zip", "w") as file:
+        file.writestr("xa.xml", voc())
+    write("set.zip", Path("set.zip").read_bytes().replace(b"xa.xml", b"\0a.xml"))
+    assert "has no name" in refused(source="set.zip")

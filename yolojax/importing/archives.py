@@ -39,6 +39,8 @@ def unpacked(path: str, near: Path, listener: Listener) -> Iterator[str]:
         (folder := Path(temporary, "zip")).mkdir()
         try:
             with zipfile.ZipFile(path) as archive:
+                if not all(archive.namelist()):
+                    raise zipfile.BadZipFile("a file in it has no name")
                 members = [each for each in archive.infolist() if not each.is_dir()]
                 _check_extent(path, members, shutil.disk_usage(folder).free)
                 for index in listener.track(range(len(members)), "Unpacking"):
