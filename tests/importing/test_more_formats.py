@@ -191,3 +191,12 @@ def test_a_zip_with_a_nameless_file_is_damaged():
         file.writestr("xa.xml", voc())
     write("set.zip", Path("set.zip").read_bytes().replace(b"xa.xml", b"\0a.xml"))
     assert "has no name" in refused(source="set.zip")
+
+
+def test_open_images_without_names_or_rows_says_so():
+    picture("set/a.jpg")
+    (name, rows), _ = WRITERS["openimages"](ONE, SIZE)
+    write(f"set/{name}", rows.splitlines()[0])
+    assert "describe none of the 1 images" in refused()
+    write(f"set/{name}", rows)
+    assert "/m/00 has only its id" in Made().said

@@ -53,6 +53,11 @@ def read_open_images(
             image, Annotation(path, where, image, None, in_fractions=True)
         )
         name = names.get(fields["labelname"]) or class_name(fields["labelname"])
+        if re.match("/[mg]/", name):
+            fix = "put class-descriptions.csv beside it, with an id and a name on each row"
+            problems.warn(
+                where, f"the class {name[:40]} has only its id for a name", fix, "bare-id"
+            )
         if not (name and (values := all_pixels([fields[side] for side in _SIDES]))):
             problem = "the row needs a LabelName, and numbers for XMin, XMax, YMin and YMax"
             problems.error(where, problem, "correct or remove it", "csv-box")

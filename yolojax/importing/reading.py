@@ -162,7 +162,11 @@ def _check_lost(collection: Collection, where: Location) -> None:
     lost, limit = len(collection.lost), collection.tolerance.bad
     listed = lost + len({item.image for item in collection.items})
     if not (listed or collection.problems.errors):
-        collection.problems.error(where, "there are no images", "name their folder with --images")
+        problem, fix = "there are no images", "name their folder with --images"
+        if found := len(collection.survey.images):
+            problem = f"the labels describe none of the {found} images here"
+            fix = f"export them again, or if they are for other images, {fix}"
+        collection.problems.error(where, problem, fix)
     if 100 * lost > limit * listed:
         problem = f"{lost} of {listed} images are missing or unreadable, over {limit:g}%"
         fix = "restore them, name their folder with --images, or raise --max-bad"
