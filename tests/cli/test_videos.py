@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 from helpers import run, succeed, write_video
 
-from yolojax.data import ffmpeg
-from yolojax.inference import results
+from yolojax.inference import ffmpeg, results, video_writing
 
 pytest_plugins = ["browser"]
 DETECT = ("detect", "--cfg", "net.cfg", "--weights", "fixed.weights", "--json", "found.json")
@@ -58,6 +57,21 @@ def test_a_signal_ends_the_batch_and_keeps_the_frames_so_far(number, fixed, enco
         signal.signal(signal.SIGINT, usual)
     assert (recorded(), os.listdir("detections")) == (["a.mp4"] * 3, ["a.mp4"])
     assert frames_of("detections/a.mp4") == 3
+
+
+def test_a_signal_waits_for_a_video_that_is_being_finished(fixed, monkeypatch):
+    write_video("a.mp4", frames=3)
+    mark = video_writing._mark
+    monkeypatch.setattr(
+        video_writing, "_mark", lambda path: (signal.raise_signal(signal.SIGTERM), mark(path))
+    )
+    assert run(*DETECT, "a.mp4").code == 128 + signal.SIGTERM
+    assert frames_of("detections/a.mp4") == 3
+
+
+def test_a_video_in_a_folder_of_images_is_named(fixed):
+    write_video("obj/a.mp4", frames=1)
+    assert "a.mp4: warning: a folder's videos are skipped" in succeed(*DETECT, "obj").err
 
 
 def test_a_bad_video_fails_the_command_but_not_the_others(fixed):

@@ -200,3 +200,9 @@ def test_open_images_without_names_or_rows_says_so():
     assert "describe none of the 1 images" in refused()
     write(f"set/{name}", rows)
     assert "/m/00 has only its id" in Made().said
+
+
+def test_the_folder_beside_the_labels_that_has_their_images_is_named():
+    picture("set/holiday/a.jpg")
+    export(WRITERS["labelme"](ONE, SIZE), "set/labels")
+    assert f"found in {Path('set/holiday').absolute()}" in Made(source="set/labels").said

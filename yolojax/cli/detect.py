@@ -16,12 +16,12 @@ from yolojax.data import label_paths
 from yolojax.data.dataset import Tolerance, is_clutter, list_entries
 from yolojax.data.paths import Locator
 from yolojax.data.video import Video
-from yolojax.data.video_writing import video_writer
 from yolojax.diagnostics import Diagnostic, InputError, Location, Problems
 from yolojax.display.draw import draw_detections, write_picture
 from yolojax.formats import kinds
 from yolojax.formats.outputs import may_replace, write_text
 from yolojax.inference import loading, results
+from yolojax.inference.video_writing import video_writer
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.latest_run import from_latest_run
 from yolojax.runtime.signals import interruptible
@@ -134,6 +134,7 @@ def _expand(named: Sequence[str], problems: Problems) -> Iterator[str]:
         elif os.path.isdir(name) or name.lower().endswith(".txt"):
             with problems.collecting():
                 entries = [each for each in list_entries(name) if not is_clutter(each, problems)]
+                _warn_of_videos(name, problems)
                 if not entries:
                     problems.error(
                         Location(name), "there are no images in it", "name the images' own folder"
@@ -142,6 +143,13 @@ def _expand(named: Sequence[str], problems: Problems) -> Iterator[str]:
                 yield from (locator.find(entry) or entry.value for entry in entries)
         else:
             yield name
+
+
+def _warn_of_videos(folder: str, problems: Problems) -> None:
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        if name.lower().endswith(kinds.VIDEO_ENDINGS) and not name.startswith("."):
+            where = Location(os.path.join(folder, name))
+            problems.warn(where, "a folder's videos are skipped", "name them too", "folder-video")
 
 
 class _Writer:

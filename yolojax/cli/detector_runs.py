@@ -13,13 +13,13 @@ from yolojax.cli.compute_flags import compute_from, starter
 from yolojax.cli.console import Console
 from yolojax.data.label_paths import LabelFinder
 from yolojax.data.video import Video
-from yolojax.data.video_writing import video_writer
 from yolojax.diagnostics import Problems
 from yolojax.display.draw import draw_detections, write_picture
 from yolojax.formats import kinds
 from yolojax.formats.datafile import spellings
 from yolojax.formats.outputs import write_text
 from yolojax.inference import loading, results
+from yolojax.inference.video_writing import video_writer
 from yolojax.project.inputs import Inputs
 from yolojax.runtime.signals import interruptible
 from yolojax.scoring.darknet_map import NMS_THRESHOLD

@@ -55,7 +55,9 @@ class Video:
             return Diagnostic(where, f"the video is truncated, and {read}", fix)
         reached = max(self._read, self._seconds * self.rate + 1)
         if self.is_file and reached < _NEARLY_ALL * self._stated - 1:
-            return Diagnostic(where, f"{read}, so it may be damaged or truncated", fix, "warning")
+            problem = f"{read}, so it may be damaged or truncated"
+            harmless = "a trimmed clip, or one whose sound lasts longer, overstates its frames too"
+            return Diagnostic(where, problem, f"see whether it plays: {harmless}", "warning")
         return None
 
 

@@ -48,9 +48,11 @@ def read_source(options: ImportOptions, problems: Problems, listener: Listener) 
         collection.names = read_names(options.names, problems)
     kind, paths = sources.recognise_source(options.source, options.format, collection)
     listener.note(f"Reading {options.source} as {kind.title}")
-    if kind.names_each_image and not (survey.images or options.images):
+    if next_door := kind.names_each_image and not (survey.images or options.images):
         sources.look_next_door(collection)
     kind.collect(paths, collection)
+    if next_door:
+        sources.report_next_door(collection)
     splits.discount_class_folders(collection)
     _drop_repeats(collection)
     measured = _measure(collection, listener)

@@ -63,9 +63,18 @@ def look_next_door(collection: Collection) -> None:
     survey = collection.survey
     survey.images = images_among(walk(os.path.dirname(survey.root), Problems(), depth=2))
     if not survey.images:
-        raise refusal(survey.root, "there are no images here", "name their folder with --images")
+        problem = "there are no image files here, and pictures embedded in labels are not read"
+        raise refusal(survey.root, problem, "name their folder with --images")
+
+
+def report_next_door(collection: Collection) -> None:
+    """A folder that only happens to lie there may have other pictures of the same names."""
+    folders = sorted({os.path.dirname(item.image) for item in collection.items})
+    found = ", ".join(folders[:3]) + ", and others" * (len(folders) > 3)
     problem = "there are no images here, so they are sought in the folders beside it"
-    collection.problems.warn(Location(survey.root), problem, "name their folder with --images")
+    problem += f", and found in {found}" * bool(folders)
+    fix = "check that these are the right ones, or name their folder with --images"
+    collection.problems.warn(Location(collection.survey.root), problem, fix)
 
 
 def _of_file(path: str, wanted: str | None) -> Format:

@@ -60,6 +60,15 @@ def stop_requests() -> Iterator[StopRequest]:
         _listening.remove(request)
 
 
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A signal takes its course after the block, unless it is a second Ctrl-C."""
+    with stop_requests() as request:
+        yield
+    if request.number is not None:
+        signal.raise_signal(request.number)
+
+
 def interruptible() -> contextlib.AbstractContextManager[None]:
     """Other signals then raise `Terminated`, as Ctrl-C raises its own, so files get closed."""
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from yolojax.data import ffmpeg
 from yolojax.data.images import Pixels
 from yolojax.data.video import Video
 from yolojax.diagnostics import refusal
 from yolojax.formats.kinds import MARK, VIDEO
 from yolojax.formats.outputs import notes, replacing
+from yolojax.inference import ffmpeg
+from yolojax.runtime.signals import uninterrupted
 
 # Browsers play VP9 and VP8, and OpenCV's wheels have no H.264 encoder. VP8 is far quicker to
 # write, but an MP4 cannot hold it. An AVI plays in no browser anyway.
@@ -50,12 +51,15 @@ def video_writer(path: Path, like: Video) -> Iterator[Callable[[Pixels], None]]:
         try:
             yield write
         finally:
-            writer.release()
-            if frames:
-                _mark(temporary)
-                if _count(temporary) < frames:
-                    raise refusal(str(path), "the video was not written whole", "check the disk")
-                output.close()
+            with uninterrupted():  # an encoder holds back dozens of frames
+                writer.release()
+                if frames:
+                    _mark(temporary)
+                    if _count(temporary) < frames:
+                        raise refusal(
+                            str(path), "the video was not written whole", "check the disk"
+                        )
+                    output.close()
         if not frames:
             raise refusal(str(path), "there is no frame to write")
 
