@@ -6,7 +6,7 @@ import pytest
 from exports import picture, refused, voc, write
 from helpers import TRAIN, refuse
 
-from yolojax.importing import reading
+from yolojax.importing import numbered_sources, reading
 
 DTD = f'<!DOCTYPE annotation [<!ATTLIST a b CDATA "{"x" * 10**5}">]>'
 YAML = f"train: .\nlong: &a {'x' * 10**5}\nnames: "
@@ -46,3 +46,9 @@ def test_a_search(line, project):
 def test_init_does_not_blame_subdivisions(monkeypatch):
     monkeypatch.setattr(reading.sources, "survey_source", lambda *_: bytearray(2**62))
     assert "out of memory" in (said := refused()) and "subdivisions" not in said
+
+
+def test_a_split_is_never_the_whole_disk(monkeypatch):
+    monkeypatch.setattr(numbered_sources, "walk", lambda *_: pytest.fail("it began to search"))
+    write("set/data.yaml", "train: /\nnames: [cat]")
+    assert "every image on the disk" in refused()

@@ -133,6 +133,9 @@ def _nearby_names(collection: Collection) -> list[str]:
 def _add_listed(path: str, split: str, finder: _Paths, collection: Collection) -> None:
     """The images under a folder, or those in a list, whose lines may be bare names."""
     survey, problems = collection.survey, collection.problems
+    if os.path.dirname(real := os.path.realpath(path)) == real:
+        problem = f"the {split} split would be every image on the disk"
+        raise refusal(path, problem, "name its own folder, or a list of its images")
     if os.path.isdir(path):
         if not (images := images_among(walk(path, problems))):
             problems.warn(Location(path), f"the folder of the {split} split has no images")
