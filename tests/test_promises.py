@@ -86,6 +86,7 @@ def test_a_released_tuned_run_resumes(released):
     assert "warning" not in result.err
     assert metrics("tuned/net_metrics.jsonl")[: len(rows)] == rows
     assert read_cfg("tuned/net_effective.cfg").network == network
+    assert network.tuned.tuned_version == 1
     ended = read_checkpoint(Path("tuned/net_checkpoint.npz"))
     assert (saved.optimizer["updates"], ended.optimizer["updates"]) == (4, 6)
     assert (ended.progress.iteration, ended.progress.seed) == (6, 7)

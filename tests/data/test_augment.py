@@ -18,6 +18,10 @@ from yolojax.spec.settings import Augmentation, Batching, Sampling
 
 SIZE = (96, 128)
 NETWORK = replace(network_of(CFG), batching=Batching(height=96, width=128, batch=16))
+FRAMING = replace(
+    network_of(CFG.replace("[net]", "[net]\nrecipe=tuned\ntuned_version=2")),
+    batching=NETWORK.batching,
+)
 SLOTS = np.arange(16)
 seeds = st.integers(0, 2**31 - 1)
 GEOMETRIES = {
@@ -35,12 +39,12 @@ def dataset_of(sizes, boxes):
     return Dataset("", boxes=[np.float32(rows).reshape(-1, 5) for rows in boxes], facts=facts)
 
 
-def choose(dataset, seed, settings, sampling, slots=SLOTS, iteration=1):
-    network = replace(NETWORK, augmentation=Augmentation(**settings), sampling=Sampling(**sampling))
+def choose(dataset, seed, settings, sampling, slots=SLOTS, iteration=1, like=NETWORK):
+    network = replace(like, augmentation=Augmentation(**settings), sampling=Sampling(**sampling))
     return chooser_for(network, dataset, seed).choose(iteration, slots)
 
 
-def samples(seed, settings, sampling, tiles):
+def samples(seed, settings, sampling, tiles, like=NETWORK):
     """Of those with so many tiles, each from another image: the pixels, the boxes and the labels.
 
     An image has a white rectangle on black, which takes a channel of its own in each sample.
@@ -49,7 +53,7 @@ def samples(seed, settings, sampling, tiles):
     sizes, sides = draws.integers(130, 190, (40, 2)), draws.integers(25, 55, (40, 2))
     corners = draws.integers(0, sizes - sides)
     rows = np.c_[np.arange(40), ((corners + sides / 2) / sizes)[:, ::-1], (sides / sizes)[:, ::-1]]
-    choices = choose(dataset_of(sizes.tolist(), rows), seed, settings, sampling)
+    choices = choose(dataset_of(sizes.tolist(), rows), seed, settings, sampling, like=like)
     for row, images in enumerate(choices.tiles.image.tolist()):
         if len(set(images := [n for n in images if n >= 0])) == len(images) == tiles:
             sources = [np.zeros((*sizes[n], 4), np.uint8) for n in images]
@@ -107,6 +111,65 @@ def test_an_unbounded_mosaic_has_the_same_pixels_and_boxes_that_hold_the_bounded
                 assert ((outer - inner) * [1, 1, -1, -1] <= 1e-6).all()
         if geometry == "flip":  # without padding, no box reaches past its tile
             assert_coincide(free)
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+@pytest.mark.parametrize(
+    ("mixing", "tiles"), [({}, 1), ({"mixup": True}, 2), ({"mosaic": True}, 4)]
+)
+def test_a_framed_box_follows_its_rectangle(geometry, mixing, tiles):
+    settings, sampling = GEOMETRIES[geometry]
+    made = [
+        each for n in range(10) for each in samples(n, settings | mixing, sampling, tiles, FRAMING)
+    ]
+    assert len(made) > 50
+    assert np.mean([len(truths) for _, truths, _ in made]) > 0.98 * tiles
+    for pixels, truths, images in made:
+        if len(truths) == tiles:
+            assert_coincide((pixels, truths, images), bright=64 if tiles == 2 else 128)
+
+
+def shares_shown(like, box, settings, sampling):
+    """Of a square image's one box, for each tile of 800 samples; 0 if it has no truth."""
+    dataset, shares = dataset_of([(1000, 1000)] * 50, [[n, *box] for n in range(50)]), []
+    for seed in range(50):
+        choices = choose(dataset, seed, settings, sampling, like=like)
+        windows = 1 - (choices.tiles.margins[..., :2] + choices.tiles.margins[..., 2:]) / 1000
+        for images, window, truths in zip(
+            choices.tiles.image, windows, choices.truths, strict=True
+        ):
+            for tile, image in enumerate(images):
+                if image >= 0 and (images == image).sum() == 1:
+                    area = truths[truths[:, 0] == image, 3:].prod(1).sum()
+                    shares.append(area * window[tile].prod() / (box[2] * box[3]))
+    return np.array(shares)
+
+
+def test_framing_keeps_whole_what_darknets_mosaic_cuts_up():
+    draws = (0.4, 0.6, 0.4, 0.4), {"mosaic": True, "mosaic_bound": True}, {"jitter": 0.3}
+    assert (shares_shown(NETWORK, *draws) > 0.95).mean() < 0.3
+    assert (shares_shown(FRAMING, *draws) > 0.95).mean() > 0.85
+
+
+def test_framing_drops_a_box_of_which_under_a_quarter_shows():
+    shares = shares_shown(FRAMING, (0.5, 0.5, 1, 1), {"mosaic": True}, {"jitter": 0.3})
+    assert (shares == 0).any()
+    assert shares[shares > 0].min() == pytest.approx(0.25, abs=0.01)
+
+
+def test_framing_moves_nothing_if_the_cfg_asks_for_no_crop():
+    dataset = dataset_of([(90, 120)] * 3, [[0, 0.5, 0.5, 1, 1], [0, 0.1, 0.8, 0.2, 0.1], []])
+    tiles = choose(dataset, 0, {"flip": False}, {"jitter": 0}, like=FRAMING).tiles
+    assert not (tiles.margins.any() or tiles.flip.any() or tiles.hue.any())
+
+
+def test_the_last_fifth_of_a_framed_run_is_distorted_half_as_much():
+    def most_cropped(iteration, seed):
+        choices = choose(dataset_of([(1000, 1000)], [[]]), seed, {}, {}, SLOTS, iteration, FRAMING)
+        return (choices.tiles.margins[..., :2] + choices.tiles.margins[..., 2:]).max()
+
+    cropped = [max(most_cropped(iteration, seed) for seed in range(30)) for iteration in (4, 5)]
+    assert cropped == pytest.approx([400, 200], rel=0.1)  # jitter=.2 on both sides, and half
 
 
 def test_mixup_averages_two_images_and_keeps_both_boxes():

@@ -136,6 +136,44 @@ def test_the_rate_follows_from_the_length_of_the_run():
     assert RECIPES["tuned"].rate(long, 640, 0) == pytest.approx(0.02)
 
 
+@pytest.mark.parametrize(
+    ("length", "loaded", "peak"),
+    [(100, 0, 0.16), (1600, 0, 0.08), (10_000, 0, 0.04), (400, 1, 0.08), (10_000, 1, 0.016)],
+)
+def test_version_two_goes_faster_only_from_scratch(length, loaded, peak):
+    keys = f"max_batches={length}\ntuned_version=2\ntuned_loaded={loaded}"
+    network = network_of(CFG.replace("max_batches=6", keys))
+    assert RECIPES["tuned"].rate(network, length // 10, 0) == pytest.approx(peak)
+
+
+def test_loaded_layers_take_smaller_steps_and_the_first_takes_the_smallest():
+    layer = "[convolutional]\nbatch_normalize=1\nfilters=8\nactivation=leaky\n"
+    network = network_of(NET.replace("[net]", "[net]\nrecipe=tuned") + 3 * layer + HEAD)
+    graph, variables = network.graph, steps.Variables.of(initial_arrays(network, 0))
+    params, state = variables.params, steps.initial_state(Detector(graph), variables).opt_state
+    packing = optimizer.packing(graph, params, OPS["cpu"])
+    draws = np.random.default_rng(0)
+    gradients = {name: draws.standard_normal(a.shape, np.float32) for name, a in params.items()}
+
+    @jax.jit
+    def updated(hyper):
+        weights, slots, summed = packing.pack((params, state, gradients))
+        rest = 4, np.float32(1), np.int32(1), OPS["cpu"], packing
+        return packing.unpack(optimizer.update(graph, hyper, weights, slots, summed, *rest)[0])
+
+    def lengths(loaded):
+        keys = {"tuned_loaded": loaded, "tuned_loaded_rate": 0.5, "tuned_first_rate": 1 / 16}
+        hyper = network.hyper._replace(tuned=network.hyper.tuned._replace(**keys))
+        after = updated(steps.as_arrays(hyper))
+        return {name: np.linalg.norm(after[name] - params[name]) for name in params}
+
+    fresh = lengths(0)
+    for loaded, factors in ((2, [1 / 32, 1 / 8, 1, 1]), (4, [1 / 32, 1 / 16, 1 / 8, 1])):
+        for name, length in lengths(loaded).items():
+            factor = factors[int(name[0])] ** (1 if "kernel" in name else 0.5)
+            assert length / fresh[name] == pytest.approx(factor, rel=1e-3), name
+
+
 def test_each_epoch_shows_every_image_once_and_mosaic_stops_near_the_end(project):
     overrides = "net.recipe=tuned", "net.mosaic=1", "net.max_batches=12", "net.tuned_unmixed=.5"
     inputs = Inputs(Sources("net.cfg", "obj.data", overrides=overrides), Listener())

@@ -81,6 +81,9 @@ VALUES = {
     "tuned_class": (1, 3),
     "tuned_balance": (0.5, 0),
     "tuned_sharpness": (2, 1),
+    "tuned_loaded": (2, 0),
+    "tuned_loaded_rate": (0.4, 1),
+    "tuned_first_rate": (0.3, 1),
     "tuned_bias_rate": (0.1, 0.2),
     "tuned_head_rate": (0.5, 1),
 }

@@ -115,9 +115,13 @@ def _adapt_classes(sections: list[Section], classes: int) -> None:
 
 
 def _adapt_schedule(sections: list[Section], classes: int, images: int) -> None:
-    """Darknet's rule of thumb. `steps` follows `max_batches` even when that comes from `--set`."""
-    net = sections[0]
-    net.adjust("max_batches", max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images))
+    """Darknet's rule of thumb."""
+    set_length(sections[0], max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images))
+
+
+def set_length(net: Section, iterations: int) -> None:
+    """`steps` follows `max_batches` even when that comes from `--set`."""
+    net.adjust("max_batches", iterations)
     length = net.value("max_batches") or ""
     if net.value("policy") == "steps" and re.fullmatch(r"[0-9]{1,10}", length):
         chosen = net.entries.get("steps")

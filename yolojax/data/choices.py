@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from yolojax.data import framing
 from yolojax.data.dataset import Dataset
 from yolojax.data.moving_boxes import (
     AFTER_CUT,
@@ -40,6 +41,10 @@ class Curriculum(Protocol):
     def turns(self, images: int, seed: int, positions: np.ndarray) -> np.ndarray | None: ...
 
     def mixes_at(self, network: Network, iteration: int) -> bool: ...
+
+    def distortion_at(self, network: Network, iteration: int) -> float: ...
+
+    def frames_objects(self, network: Network) -> bool: ...
 
 
 class Tiles(NamedTuple):
@@ -108,19 +113,27 @@ class Chooser:
         uniform, image, mixed = map(np.concatenate, zip(*drawn, strict=True))
         draws = uniform.view(_DRAWS)[..., 0]
         sides, flip = self._sides[image], (draws["flip"] < 0.5) & settings.flip
-        margins, shift = self._margins(draws, sides, extent), np.zeros_like(sides)
-        cut = np.broadcast_to(extent, (len(image), 2))
-        if settings.mosaic:
-            margins, cut, shift = _mosaics(draws, mixed, sides, margins, flip, extent)
+        seeds = (draws["seed"] * 2**32).astype(np.uint32)
+        boxes = self._boxes.shuffled(image.ravel(), seeds[..., 0].ravel())
+        strengths = [self._curriculum.distortion_at(self.network, each) for each in iterations]
+        margins = self._margins(draws, sides, extent, np.repeat(strengths, len(slots)))
+        cut, shift = _cuts(draws, mixed & settings.mosaic, extent), np.zeros_like(sides)
+        if frames := self._curriculum.frames_objects(self.network):
+            places = np.modf(draws["zoom"] * 2**24)[0]  # the late digits are draws of their own
+            crops, jitter = Crops(sides, margins, flip), self.network.sampling.jitter
+            margins = framing.framed(crops, boxes, cut / extent, places, jitter)
+        elif settings.mosaic:
+            margins, shift = _mosaics(draws, mixed, Crops(sides, margins, flip), cut, extent)
         kept = sides - margins[..., :2].clip(0) - margins[..., 2:].clip(0)
         margins *= (kept > 0).all(-1, keepdims=True)  # an empty crop is the whole image
 
-        seeds = (draws["seed"] * 2**32).astype(np.uint32)
-        boxes = self._boxes.shuffled(image.ravel(), seeds[..., 0].ravel())
-        boxes = into_crops(boxes, Crops(sides, margins, flip), extent)
+        crops = Crops(sides, margins, flip)
+        boxes = into_crops(boxes, crops, extent)
         blur, spared = self._blurs(draws["blur"], boxes, extent)
         if settings.mosaic:
-            boxes = into_mosaics(boxes, mixed, cut, shift, extent, settings.mosaic_bound)
+            boxes = into_mosaics(boxes, mixed, cut, shift, extent, settings.mosaic_bound or frames)
+        if frames:
+            boxes = framing.visible(boxes, crops)
         noise = (seeds[..., 1] | 1) * ((draws["noisy"] < 0.5) & (settings.gaussian_noise > 0))
         tiles = Tiles(image, margins, flip, *self._colours(draws), blur, spared, noise, shift)
         truths = padded(boxes.columns(), boxes.tile // settings.tiles, len(image), self.capacity)
@@ -145,7 +158,9 @@ class Chooser:
                 image[row, tile] = again.integers(count)
         return uniform, image, mixed
 
-    def _margins(self, draws: np.ndarray, sides: np.ndarray, extent: np.ndarray) -> np.ndarray:
+    def _margins(
+        self, draws: np.ndarray, sides: np.ndarray, extent: np.ndarray, strengths: np.ndarray
+    ) -> np.ndarray:
         sampling, both = self.network.sampling, np.concatenate([sides, sides], -1)
         margins = np.trunc((2 * draws["jitter"] - 1) * np.trunc(both * sampling.jitter))
         zoom = max(sampling.resize, 1 / sampling.resize)
@@ -153,6 +168,7 @@ class Chooser:
         inwards = np.trunc(both * ((1 - 1 / zoom) / 2)) if sampling.resize > 1 else 0
         # Left and top share one draw, right and bottom another.
         margins = np.trunc(margins + outwards + draws["zoom"].repeat(2, -1) * (inwards - outwards))
+        margins *= strengths[:, None, None]
         if self.network.augmentation.letter_box:
             padding = (sides[..., ::-1] * (extent / extent[::-1]) - sides).clip(0) / 2
             margins -= np.concatenate([padding, padding], -1)
@@ -183,27 +199,25 @@ class Chooser:
         return side.reshape(draws.shape), spared.reshape(*draws.shape, -1, 4)
 
 
-def _mosaics(
-    draws: np.ndarray,
-    mixed: np.ndarray,
-    sides: np.ndarray,
-    margins: np.ndarray,
-    flip: np.ndarray,
-    extent: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The margins, the cuts and the shifts. Tiles are full-size images, cropped and not shrunk:
-    each shows its corner that faces the cut."""
+def _cuts(draws: np.ndarray, mosaic: np.ndarray, extent: np.ndarray) -> np.ndarray:
     first, last = extent // 5, extent * 4 // 5
     cut = first + (draws["cut"][:, 0] * (last + 1 - first)).astype(int)
-    cut = np.where(mixed[:, None], cut, extent)
-    low, high = margins[..., :2], margins[..., 2:]
-    low_faces_cut = AFTER_CUT ^ (flip[..., None] & np.array([True, False]))
+    return np.where(mosaic[:, None], cut, extent)
+
+
+def _mosaics(
+    draws: np.ndarray, mixed: np.ndarray, crops: Crops, cut: np.ndarray, extent: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The margins and the shifts. Tiles are full-size images, cropped and not shrunk: each shows
+    its corner that faces the cut."""
+    low, high = crops.margins[..., :2], crops.margins[..., 2:]
+    low_faces_cut = AFTER_CUT ^ crops.mirrored
     # Half of the time, both margins of each axis move to the side that faces the cut.
     merged, total = ((draws["merge"] < 0.5) & mixed[:, None])[..., None], low + high
     low = np.where(merged, total * low_faces_cut, low)
     high = total - low
     # The window then moves inwards by Darknet's estimate of the padding on that side.
-    padding = (-np.where(low_faces_cut, low, high)).clip(0) * extent // sides
+    padding = (-np.where(low_faces_cut, low, high)).clip(0) * extent // crops.sides
     slack = np.where(AFTER_CUT, cut[:, None], extent - cut[:, None])
     hidden = slack - np.minimum(padding, slack)
-    return np.concatenate([low, high], -1), cut, np.where(AFTER_CUT, -hidden, hidden)
+    return np.concatenate([low, high], -1), np.where(AFTER_CUT, -hidden, hidden)

@@ -17,6 +17,7 @@ class Moving(NamedTuple):
     tile: np.ndarray  # counted across the whole batch
     label: np.ndarray
     edges: np.ndarray  # in fractions: (near, far) × (x, y) × boxes, so that NumPy's loops are long
+    area: np.ndarray  # the share of its own image that it covers
 
     def where(self, kept: np.ndarray) -> "Moving":
         places = np.flatnonzero(kept)
@@ -39,6 +40,15 @@ class Crops(NamedTuple):
     margins: np.ndarray
     flip: np.ndarray
 
+    @property
+    def mirrored(self) -> np.ndarray:
+        """For each axis."""
+        return self.flip[..., None] & np.array([True, False])
+
+    @property
+    def window(self) -> np.ndarray:
+        return self.sides - self.margins[..., :2] - self.margins[..., 2:]
+
 
 class BoxTable:
     """Every box of a data set, in one array."""
@@ -52,6 +62,7 @@ class BoxTable:
             rows[:, 0],
             np.array([centres - halves, centres + halves], order="C"),
         )
+        self._areas = rows[:, 3] * rows[:, 4]
 
     def shuffled(self, images: np.ndarray, seeds: np.ndarray) -> Moving:
         """Each tile's boxes, in an order that follows from its seed alone."""
@@ -59,17 +70,15 @@ class BoxTable:
         places = _places(tile, len(images))
         order = np.argsort((tile << 32) + scrambled(places.astype(np.uint32) + seeds[tile]))
         chosen = self._starts[images][tile] + places[order]
-        return Moving(tile, self._labels[chosen], self._edges.take(chosen, -1))
+        return Moving(tile, self._labels[chosen], self._edges.take(chosen, -1), self._areas[chosen])
 
 
 def into_crops(boxes: Moving, crops: Crops, extent: np.ndarray) -> Moving:
     """Boxes are clipped, and dropped only when a side is under one pixel."""
-    window = crops.sides - crops.margins[..., :2] - crops.margins[..., 2:]
-    mirrored = crops.flip[..., None] & np.array([True, False])
-    sign = np.where(mirrored, -1, 1) / window
+    sign = np.where(crops.mirrored, -1, 1) / crops.window
     gain, offset = (
         boxes.own(sign * crops.sides),
-        boxes.own(mirrored - sign * crops.margins[..., :2]),
+        boxes.own(crops.mirrored - sign * crops.margins[..., :2]),
     )
     first, second = (boxes.edges * gain + offset).clip(0, 1)
     edges = np.array([np.minimum(first, second), np.maximum(first, second)])

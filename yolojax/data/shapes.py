@@ -1,6 +1,6 @@
 """A small data set of drawn shapes, for trying yolojax without a download."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,13 +46,7 @@ def draw_sample(draws: Generator) -> Sample:
     return Sample(pixels, (boxes / [1, SIDE, SIDE, SIDE, SIDE]).astype(np.float32))
 
 
-def write_dataset(
-    folder: Path,
-    train: int,
-    valid: int,
-    names: Sequence[str] = NAMES,
-    draw: Callable[[Generator], Sample] = draw_sample,
-) -> Path:
+def write_dataset(folder: Path, train: int, valid: int) -> Path:
     """Write images, labels and lists in Darknet's layout. Returns the `.data` file."""
     (folder / "obj").mkdir(parents=True, exist_ok=True)
     draws = np.random.default_rng(0)
@@ -63,16 +57,16 @@ def write_dataset(
     for split, count in (("train", train), ("valid", valid)):
         images = [folder / "obj" / f"{split}_{number:04d}.png" for number in range(count)]
         for image in images:
-            pixels, boxes = draw(draws)
+            pixels, boxes = draw_sample(draws)
             png = cv2.imencode(".png", pixels[..., ::-1])[1].tobytes()
             write_bytes(image, png, kinds.PLAIN, durable=False)
             rows = (f"{c:.0f} {x:.6f} {y:.6f} {w:.6f} {h:.6f}" for c, x, y, w, h in boxes)
             write(image.with_suffix(".txt"), rows)
         write(folder / f"{split}.txt", images)
-    write(folder / "obj.names", names)
+    write(folder / "obj.names", NAMES)
     paths = {"train": "train.txt", "valid": "valid.txt", "names": "obj.names", "backup": "backup"}
     lines = [
-        f"classes = {len(names)}",
+        f"classes = {len(NAMES)}",
         *(f"{key} = {folder / name}" for key, name in paths.items()),
     ]
     write(folder / "obj.data", lines)

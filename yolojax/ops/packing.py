@@ -68,6 +68,12 @@ class Packing:
             if first in self._groups
         }
 
+    def spread(self, first: str, value: Callable[[str], float]) -> np.ndarray:
+        """For each place of a packed vector, the `value` of the name that it belongs to."""
+        shapes = self._groups[first]
+        values = np.array([*map(value, shapes)], np.float32)
+        return values.repeat([*map(math.prod, shapes.values())])
+
     def _runs(self, first: str) -> dict[Names, tuple[int, ...]]:
         shapes = self._groups[first]
         return {tuple(run): shape for shape, run in itertools.groupby(shapes, shapes.__getitem__)}

@@ -73,6 +73,7 @@ class Inputs:
         self._scans = scans
         self.data: DataFile | None = None
         self.cfg: Cfg | None = None
+        self.is_adapted = False
         self._names: list[str] = []
         self._names_path: str | None = None
         self._counts: dict[Location, int] = {}  # of classes, by where they were read
@@ -220,6 +221,7 @@ class Inputs:
         adaptation = None
         if self.classes and (self.sources.adapt or is_bundled(path)):
             adaptation = Adaptation(self.classes, self._listed_images() if training else None)
+            self.is_adapted = True
         cfg, written = read_project_cfg(path, self.sources.overrides, adaptation, self.problems)
         if written:
             self.listener.note(

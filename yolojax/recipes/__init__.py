@@ -8,9 +8,12 @@ from yolojax.recipes.darknet import DarknetRecipe
 from yolojax.recipes.recipe import Recipe
 from yolojax.recipes.tuned import TunedRecipe
 from yolojax.spec.graph import Graph
+from yolojax.spec.tuned_keys import NEWEST_VERSION
 
 # By the value of `recipe` in `[net]`, which is the only place where a run stores its choice.
 RECIPES: dict[str, Recipe] = {"darknet": DarknetRecipe(), "tuned": TunedRecipe()}
+# Of what the recipes do. A sweep stores it, so that all its trials stay comparable.
+VERSION = NEWEST_VERSION
 
 
 def recipe_of(graph: Graph) -> Recipe:

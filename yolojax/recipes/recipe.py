@@ -21,14 +21,15 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class HeadsAtStart:
-    """`untrained` holds the layer numbers of the heads that start from random weights.
+class Outset:
+    """What a recipe may need to know of how a run starts."""
 
-    `learned` is the cfg under which the other heads were trained, if that is on record.
-    """
-
-    untrained: Collection[int] = ()
-    learned: Cfg | None = None
+    untrained: Collection[int] = ()  # the layer numbers of the heads that start at random
+    learned: Cfg | None = None  # under which the other heads were trained, if that is on record
+    loaded: int = 0  # the layers before this one start from trained weights
+    iteration: int = 0  # if it goes on with an earlier run, whose cfg `learned` then is
+    version: int | None = None  # of the recipes, if a sweep has fixed it
+    open_ended: bool = False  # whether `max_batches` is only what adapting the cfg wrote
 
 
 class Recipe(abc.ABC):
@@ -64,11 +65,11 @@ class Recipe(abc.ABC):
         """Whether it gives untrained heads anchors of its own."""
         return False
 
-    def prepare_cfg(self, cfg: Cfg, train: Dataset, heads: HeadsAtStart) -> tuple[Cfg, list[str]]:
+    def prepare_cfg(self, cfg: Cfg, train: Dataset, outset: Outset) -> tuple[Cfg, list[str]]:
         """The cfg that the run will train and save, with notes for the user on what changed."""
         return cfg, []
 
-    def prepare_weights(self, weights: Arrays, network: Network, heads: HeadsAtStart) -> Arrays:
+    def prepare_weights(self, weights: Arrays, network: Network, outset: Outset) -> Arrays:
         """The arrays that the first iteration starts from."""
         return weights
 
@@ -79,6 +80,14 @@ class Recipe(abc.ABC):
     def mixes_at(self, network: Network, iteration: int) -> bool:
         """Whether the cfg's mosaic or mixup applies."""
         return True
+
+    def distortion_at(self, network: Network, iteration: int) -> float:
+        """The factor on the margins that `jitter` and `resize` give."""
+        return 1
+
+    def frames_objects(self, network: Network) -> bool:
+        """Whether crops and mosaics keep an object of each image whole."""
+        return False
 
     def averaged(self, network: Network) -> range:
         """The iterations whose weights are averaged. At `stop` the average replaces them."""

@@ -13,7 +13,8 @@ from yolojax.data.dataset import Dataset
 from yolojax.data.tailoring import fit_anchors
 from yolojax.diagnostics import Problems
 from yolojax.formats.weights import Arrays
-from yolojax.recipes.recipe import HeadsAtStart, Recipe
+from yolojax.recipes.recipe import Outset, Recipe
+from yolojax.recipes.tuned_tailoring import tailor
 from yolojax.spec.graph import array_name
 from yolojax.spec.hyper import Hyper, YoloHyper
 from yolojax.spec.keys import fields_of
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from yolojax.recipes.learning import Learning
 
 TRAVEL = 1.6  # the peak rate, times the square root of the run's length
+# With no loaded layer to spare, version 2 goes further, as far as this rate allows.
+TRAVEL_FROM_SCRATCH, RATE_FROM_SCRATCH = 4.0, 0.08
+CLOSING_DISTORTION = 0.5
 REACH = 2  # scale_x_y: a centre can lie half a cell outside its own
 FIRST_OBJECTNESS = -4.5
 FIRST_KERNEL_SCALE = 0.1
@@ -49,7 +53,10 @@ class TunedRecipe(Recipe):
     def rate(self, network: Network, iteration: int, seed: int) -> float:
         """Steps are largely noise, so the distance travelled grows as rate × √iterations."""
         last = network.schedule.max_batches
-        peak = network.tuned.tuned_rate or TRAVEL / math.sqrt(max(last, 100))
+        peak = TRAVEL / math.sqrt(max(last, 100))
+        if network.tuned.tuned_version > 1 and not network.hyper.tuned.tuned_loaded:
+            peak = max(peak, min(TRAVEL_FROM_SCRATCH / math.sqrt(last), RATE_FROM_SCRATCH))
+        peak = network.tuned.tuned_rate or peak
         rise = network.tuned.tuned_warmup * last
         if iteration <= rise:
             return peak * iteration / rise
@@ -73,30 +80,31 @@ class TunedRecipe(Recipe):
     def fits_anchors(self, cfg: Cfg) -> bool:
         return bool(cfg.network.tuned.tuned_anchors)
 
-    def prepare_cfg(self, cfg: Cfg, train: Dataset, heads: HeadsAtStart) -> tuple[Cfg, list[str]]:
+    def prepare_cfg(self, cfg: Cfg, train: Dataset, outset: Outset) -> tuple[Cfg, list[str]]:
         """Untrained heads are fitted to the data. The others go on decoding as they learned to."""
         draft, notes, graph = cfg.draft(), [], cfg.network.graph
-        trained = [index for index in graph.heads if index not in heads.untrained]
-        if heads.learned:
-            keep_decoding(heads.learned, cfg, draft, trained)
+        trained = [index for index in graph.heads if index not in outset.untrained]
+        if outset.learned:
+            keep_decoding(outset.learned, cfg, draft, trained)
             if draft != cfg.sections:
                 notes.append(
-                    f"Took the trained heads' anchors and scale_x_y from {heads.learned.path}"
+                    f"Took the trained heads' anchors and scale_x_y from {outset.learned.path}"
                 )
-        if heads.untrained and self.fits_anchors(cfg):
+        if outset.untrained and self.fits_anchors(cfg):
             declined = "Kept the anchors, since some of the heads that share them are trained"
             notes.append(declined if trained else fit_anchors(cfg, draft, train, seed=0))
         counts = np.bincount(train.labels(), minlength=graph.classes)
         for index, section in cfg.head_sections(draft).items():
             section.adjust("counters_per_class", ",".join(map(str, counts)))
-            if index in heads.untrained:
+            if index in outset.untrained:
                 section.adjust("scale_x_y", REACH)
+        notes += tailor(cfg, draft, train, outset)
         return cfg.revised(draft), notes
 
-    def prepare_weights(self, weights: Arrays, network: Network, heads: HeadsAtStart) -> Arrays:
+    def prepare_weights(self, weights: Arrays, network: Network, outset: Outset) -> Arrays:
         """An untrained slot starts as its anchor, with little objectness and every class alike."""
         weights = dict(weights)
-        for index in heads.untrained:
+        for index in outset.untrained:
             head, layer = network.graph.heads[index], network.graph.predictor(index)
             kernel, bias = (array_name(layer, name) for name in ("kernel", "bias"))
             if kernel in weights and len(weights[bias]) == head.filters:
@@ -115,6 +123,13 @@ class TunedRecipe(Recipe):
 
     def mixes_at(self, network: Network, iteration: int) -> bool:
         return iteration <= (1 - network.tuned.tuned_unmixed) * network.schedule.max_batches
+
+    def distortion_at(self, network: Network, iteration: int) -> float:
+        calm = self.frames_objects(network) and not self.mixes_at(network, iteration)
+        return CLOSING_DISTORTION if calm else 1
+
+    def frames_objects(self, network: Network) -> bool:
+        return network.tuned.tuned_version > 1
 
     def closing_notes(self, effective_cfg: Path) -> list[str]:
         return [f"Use the weights with {effective_cfg}: it has the anchors that they learned"]

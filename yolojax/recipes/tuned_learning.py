@@ -17,7 +17,7 @@ from yolojax.ops.lowering import Ops
 from yolojax.ops.packing import Names, Packing, kept_apart
 from yolojax.recipes.learning import Attempt, Learning
 from yolojax.recipes.tuned_loss import losses
-from yolojax.spec.graph import Graph, array_name
+from yolojax.spec.graph import Graph, array_name, split_name
 from yolojax.spec.hyper import Hyper
 from yolojax.spec.tuned_keys import TunedHyper
 
@@ -59,13 +59,18 @@ class TunedLearning(Learning):
             )
 
         def update(gradients: Params, state: optax.OptState, params: Params) -> Any:
-            kernels = packing.stacks(_kernels(params))
-            length, sizes = _measured(gradients, kernels)
+            kernels, tuned = packing.stacks(_kernels(params)), hyper.tuned
+            length, sizes = _measured(gradients, kernels, tuned)
+
+            def vector_rate(first: str) -> Array:
+                layers = packing.spread(first, lambda name: _layer(name, graph))
+                return tuned.tuned_bias_rate * jnp.sqrt(_caution(layers, tuned))
 
             def shaped(directions: Params) -> Params:
                 apart = packing.stacks(kept_apart(_kernels(directions)))
-                steps = {name: hyper.tuned.tuned_bias_rate * x for name, x in directions.items()}
-                return steps | packing.from_stacks(_shaped(apart, sizes, graph, hyper.tuned, ops))
+                vectors = directions.keys() - _kernels(directions)
+                steps = {name: vector_rate(name) * directions[name] for name in sorted(vectors)}
+                return steps | packing.from_stacks(_shaped(apart, sizes, graph, tuned, ops))
 
             return chain(length, shaped).update(gradients, state)
 
@@ -88,8 +93,21 @@ def _kernels(arrays: Params) -> Params:
     return {name: value for name, value in arrays.items() if name.endswith("kernel")}
 
 
+def _layer(name: str, graph: Graph) -> float:
+    """The layer before a head has to learn the new data whatever it was loaded with."""
+    index = split_name(name)[0]
+    return math.inf if index in map(graph.predictor, graph.heads) else index
+
+
+def _caution(layers: np.ndarray, hyper: TunedHyper) -> Array:
+    """The factor on each layer's rate: 1 if it is fresh, and the less the earlier it is loaded."""
+    depth = jnp.minimum(layers / jnp.maximum(hyper.tuned_loaded, 1), 1)
+    factor = hyper.tuned_loaded_rate * hyper.tuned_first_rate ** (1 - depth)
+    return jnp.where(layers < hyper.tuned_loaded, factor, 1)
+
+
 def _shaped(kernels: Stacks, sizes: Stacks, graph: Graph, hyper: TunedHyper, ops: Ops) -> Stacks:
-    """`sizes` has the root mean square of each kernel's parameters."""
+    """`sizes` has what each kernel's step is scaled to."""
     last = {array_name(graph.predictor(head), "kernel") for head in graph.heads}
     matrices = ops.orthogonalised({
         names: stack.reshape(len(stack), -1, stack.shape[4])
@@ -108,8 +126,8 @@ def _shaped(kernels: Stacks, sizes: Stacks, graph: Graph, hyper: TunedHyper, ops
     return steps
 
 
-def _measured(gradients: Params, kernels: Stacks) -> tuple[Array, Stacks]:
-    """The length of the whole gradient, and the root mean square of each kernel.
+def _measured(gradients: Params, kernels: Stacks, hyper: TunedHyper) -> tuple[Array, Stacks]:
+    """The length of the whole gradient, and each kernel's root mean square times its caution.
 
     One pass reduces the arrays of each size to a few partial sums, and one more finishes them all.
     """
@@ -125,6 +143,8 @@ def _measured(gradients: Params, kernels: Stacks) -> tuple[Array, Stacks]:
         partial |= zip(places, sums(terms, 1), strict=True)
     joined = stored(jnp.concatenate(stored([partial[place] for place in range(len(rows))])))
     totals = joined.reshape(-1, _PARTIAL_SUMS).sum(1)
-    sizes = stored(jnp.maximum(jnp.sqrt(totals[: len(counts)] / counts), _LEAST_KERNEL_RMS))
+    layers = np.array([split_name(name)[0] for names in kernels for name in names], np.float32)
+    sizes = jnp.maximum(jnp.sqrt(totals[: len(counts)] / counts), _LEAST_KERNEL_RMS)
+    sizes = stored(sizes * _caution(layers, hyper))
     each = lax.split(sizes, list(map(len, kernels))) if kernels else []
     return jnp.sqrt(totals[len(counts) :].sum()), dict(zip(kernels, each, strict=True))

@@ -5,15 +5,21 @@ from typing import Annotated, NamedTuple
 
 from yolojax.spec.keys import Key
 
+NEWEST_VERSION = 2
+
 
 @dataclass(frozen=True, kw_only=True)
 class TunedSettings:
     """The keys that stay on the host."""
 
+    tuned_version: Annotated[
+        int,
+        Key("If absent, a new run takes the newest, and writes it.", low=1, high=NEWEST_VERSION),
+    ] = 1
     tuned_rate: Annotated[
         float | None,
         Key(
-            "The peak rate; if absent, 1.6 / √`max_batches`, up to 0.16.",
+            "The peak rate; if absent, it follows from `max_batches`.",
             above=0,
             high=1,
         ),
@@ -24,6 +30,9 @@ class TunedSettings:
     tuned_unmixed: Annotated[
         float, Key("Last share of the run, without mosaic or mixup.", low=0, high=1)
     ] = 0.2
+    tuned_augment: Annotated[
+        bool, Key("Give a run of 100 epochs or more mosaics and wider crops.")
+    ] = True
     tuned_anchors: Annotated[bool, Key("Fit the anchors of untrained heads to the data.")] = True
 
 
@@ -39,6 +48,15 @@ class TunedHyper(NamedTuple):
     tuned_sharpness: Annotated[float, Key("Objectness aims at the IoU to this power.", above=0)] = (
         2.0
     )
+    tuned_loaded: Annotated[
+        int, Key("The layers before this one started from trained weights. A run writes it.", low=0)
+    ] = 0
+    tuned_loaded_rate: Annotated[
+        float, Key("Factor on the rate of the last loaded layer.", above=0)
+    ] = 0.4
+    tuned_first_rate: Annotated[
+        float, Key("Further factor on the rate of the first loaded layer.", above=0)
+    ] = 0.3
     tuned_bias_rate: Annotated[float, Key("Factor on the rate of biases and scales.", low=0)] = 0.12
     tuned_head_rate: Annotated[
         float, Key("Factor on the rate of the kernel before a head.", low=0)

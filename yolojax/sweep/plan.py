@@ -51,6 +51,11 @@ class NoRepeats(Listener):
         return is_new
 
 
+class _WithoutNotes(NoRepeats):
+    def note(self, text: str) -> None:
+        """What a recipe changes depends on its version, which only the store knows."""
+
+
 @dataclass(frozen=True)
 class Sweep:
     """`training` is what every trial shares; its `seed` is the first of the seeds."""
@@ -144,7 +149,7 @@ def check_sweep(sweep: Sweep, listener: Listener) -> None:
             kind = sources.weights, network.graph, network.batching, network.schedule.max_batches
             if kind not in planned:
                 planned.add(kind)
-                sweep.plan(Trial(0, setting, sweep.seeds[0]), listener, resume=False)
+                sweep.plan(Trial(0, setting, sweep.seeds[0]), _WithoutNotes(listener), resume=False)
         except InputError as error:
             for found in error.diagnostics:
                 if found.severity == "error":

@@ -14,13 +14,14 @@ import filelock
 import optuna
 from optuna.storages.journal import JournalFileBackend
 
+from yolojax import recipes
 from yolojax.diagnostics import InputError, refusal
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_json
 from yolojax.sweep.plan import Sweep
 from yolojax.sweep.ranking import sign
 
-VERSION = 1
+VERSION = 2  # version 1 had no `recipes`, and its trials use their first version
 MARKER, JOURNAL = "sweep.json", "sweep.journal"
 RESULTS, BEST_CFG, PAGE = "results.csv", "best.cfg", "sweep.html"
 
@@ -123,9 +124,10 @@ class Store:
             if self.study.trials or any(self._out.glob("trial-*")):
                 problem = f"there are trials here or in {self._place} that are not of this sweep"
                 raise refusal(str(self._out), problem, _ELSEWHERE)
-            self.study.set_user_attr("yolojax", {"version": VERSION, "facts": facts})
-            return
+            stored = {"version": VERSION, "facts": facts, "recipes": recipes.VERSION}
+            self.study.set_user_attr("yolojax", stored)
         _check_version(stored["version"], self._place)
+        self.recipe_version: int = stored.get("recipes", 1)
         if facts["--precision"] == "auto":  # which takes whatever the sweep was started with
             facts["--precision"] = stored["facts"]["--precision"]
         if changed := changes(stored["facts"], facts):
@@ -142,8 +144,8 @@ def changes(old: dict[str, str], new: dict[str, str]) -> str:
 
 
 def _check_version(version: object, where: str) -> None:
-    if version != VERSION:
-        problem = f"the sweep has format version {version}, and this yolojax reads {VERSION}"
+    if version not in range(1, VERSION + 1):
+        problem = f"the sweep has format version {version}, and this yolojax reads up to {VERSION}"
         raise refusal(where, problem, "upgrade yolojax")
 
 

@@ -27,7 +27,9 @@ _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 
 class Study:
     def __init__(self, sweep: Sweep) -> None:
-        self.sweep, self.search, self.store = sweep, sweep.search, Store(sweep)
+        self.search, self.store = sweep.search, Store(sweep)
+        training = replace(sweep.training, recipe_version=self.store.recipe_version)
+        self.sweep = replace(sweep, training=training)
         self._study, self._storage = self.store.study, self.store.storage
         with self.store.locked():
             self._study_id = self._storage.get_study_id_from_name(self._study.study_name)

@@ -34,5 +34,6 @@ class TrainingOptions:
     chart_copies: tuple[Path, ...] = ()
     tensorboard: bool = False
     serve: Address | None = None
+    recipe_version: int | None = None  # for a new run; otherwise the cfg's, or the newest
     becomes_latest: bool = True  # for a bare `eval.py`
     try_evaluation: bool = True  # before the first iteration

@@ -23,7 +23,7 @@ from yolojax.recipes.recipe import Recipe
 from yolojax.runtime.compute import Auto
 from yolojax.spec.settings import Precision
 from yolojax.training.options import TrainingOptions
-from yolojax.training.start import StartPoint, find_start
+from yolojax.training.start import StartPoint, find_start, refuse_if_spent
 
 FEWEST_ITERATIONS_PER_MAP = 100
 
@@ -167,12 +167,21 @@ def _prepared(
     options: TrainingOptions, cfg: Cfg, train: Dataset, start: StartPoint, inputs: Inputs
 ) -> tuple[Cfg, StartPoint]:
     """The cfg and weights as the recipe wants them, checked against what the run goes on from."""
-    recipe, saved, heads = recipe_of(cfg.network.graph), start.saved, start.heads
+    recipe, saved = recipe_of(cfg.network.graph), start.saved
+    outset = replace(
+        start.outset,
+        iteration=start.progress.iteration,
+        version=options.recipe_version,
+        open_ended=inputs.is_adapted,
+    )
     earlier = saved and saved.cfg.network.batching
     if earlier and options.fit_subdivisions and earlier.images == cfg.network.batching.images:
         # `--subdivisions auto` keeps its earlier choice, since batch norm depends on it.
         cfg = with_subdivisions(cfg, earlier.subdivisions)
-    cfg, notes = recipe.prepare_cfg(cfg, train, heads)
+    cfg, notes = recipe.prepare_cfg(cfg, train, outset)
+    if options.sources.weights and not options.resume:  # the recipe may have shortened the run
+        seen = start.progress.iteration * cfg.network.batching.images
+        refuse_if_spent(options.sources.weights, seen, cfg.network)
     if saved:
         precision = options.compute.precision
         saved.report_changes(cfg, train, precision, start.progress.seed, inputs.problems)
@@ -181,6 +190,6 @@ def _prepared(
     for note in notes:
         inputs.listener.note(note)
     if weights := options.sources.weights:
-        trained = [index for index in cfg.network.graph.heads if index not in heads.untrained]
-        check_decoding(weights, heads.learned, cfg, trained, inputs.problems)
-    return cfg, replace(start, weights=recipe.prepare_weights(start.weights, cfg.network, heads))
+        trained = [index for index in cfg.network.graph.heads if index not in outset.untrained]
+        check_decoding(weights, outset.learned, cfg, trained, inputs.problems)
+    return cfg, replace(start, weights=recipe.prepare_weights(start.weights, cfg.network, outset))

@@ -13,7 +13,7 @@ from yolojax.project.published import backbone_for
 from yolojax.project.run_files import RunFiles
 from yolojax.project.trained import learned_cfg
 from yolojax.recipes import recipe_of
-from yolojax.recipes.recipe import HeadsAtStart
+from yolojax.recipes.recipe import Outset
 from yolojax.spec.graph import split_name
 from yolojax.spec.network import Network
 from yolojax.training.options import TrainingOptions
@@ -29,7 +29,7 @@ class StartPoint:
     progress: Progress
     weights: Arrays
     summary: str
-    heads: HeadsAtStart = field(default_factory=HeadsAtStart)
+    outset: Outset = field(default_factory=Outset)
     saved: Saved | None = None
     continues: RunFiles | None = None
     in_place: bool = False  # the files in the backup folder are this run's own
@@ -65,13 +65,14 @@ def _from_checkpoint(saved: Saved, cfg: Cfg, seed: int | None) -> StartPoint:
     progress = saved.checkpoint.progress
     progress = progress if seed is None else replace(progress, seed=seed)
     summary = f"Resuming from {saved.path} at iteration {progress.iteration}"
-    return StartPoint(progress, saved.weights_for(cfg), summary, HeadsAtStart((), saved.cfg), saved)
+    outset = Outset(learned=saved.cfg, loaded=len(cfg.network.graph.layers))
+    return StartPoint(progress, saved.weights_for(cfg), summary, outset, saved)
 
 
 def from_scratch(network: Network, seed: int, advice: str = "") -> StartPoint:
     summary = f"Starting from random weights. {advice}".removesuffix(". ")
-    heads = HeadsAtStart(untrained=list(network.graph.heads))
-    return StartPoint(Progress(0, seed), initial_arrays(network, seed), summary, heads)
+    outset = Outset(untrained=list(network.graph.heads))
+    return StartPoint(Progress(0, seed), initial_arrays(network, seed), summary, outset)
 
 
 def _advice(cfg: Cfg) -> str:
@@ -89,13 +90,8 @@ def _from_weights(path: str, cfg: Cfg, options: TrainingOptions, problems: Probl
     weights, seed = read_weights(path, network), options.seed or DEFAULT_SEED
     whole = len(weights.arrays) == len(network.tensors())
     iteration = weights.seen // network.batching.images if whole and not options.clear else 0
-    if iteration >= network.schedule.max_batches > 0:
-        problem = (
-            f"these weights have seen {weights.seen:,} images, which is iteration {iteration},"
-            f" and max_batches={network.schedule.max_batches} leaves nothing to train"
-        )
-        fix = "pass --clear (-clear) to start from iteration 0, or raise max_batches"
-        raise refusal(where, problem, fix)
+    if iteration:
+        refuse_if_spent(path, weights.seen, network)
     if weights.other_classes:
         problem = (
             f"made for {weights.other_classes} classes, not {network.graph.classes}:"
@@ -105,7 +101,17 @@ def _from_weights(path: str, cfg: Cfg, options: TrainingOptions, problems: Probl
     if iteration:
         return _continued(path, weights, cfg, options.seed, problems)
     start = transfer(path, weights, network, seed)
-    return replace(start, heads=replace(start.heads, learned=learned_cfg(path, cfg)))
+    return replace(start, outset=replace(start.outset, learned=learned_cfg(path, cfg)))
+
+
+def refuse_if_spent(path: str, seen: int, network: Network) -> None:
+    if (iteration := seen // network.batching.images) >= network.schedule.max_batches > 0:
+        problem = (
+            f"these weights have seen {seen:,} images, which is iteration {iteration},"
+            f" and max_batches={network.schedule.max_batches} leaves nothing to train"
+        )
+        fix = "pass --clear (-clear) to start from iteration 0, or raise max_batches"
+        raise refusal(path, problem, fix)
 
 
 def _continued(
@@ -122,8 +128,8 @@ def _continued(
             Progress(iteration, seed or DEFAULT_SEED),
             f"Loaded every layer from {path}",
         )
-        heads = HeadsAtStart(learned=learned_cfg(path, cfg))
-        return StartPoint(progress, weights.arrays, summary, heads, continues=run)
+        outset = Outset(learned=learned_cfg(path, cfg), loaded=len(cfg.network.graph.layers))
+        return StartPoint(progress, weights.arrays, summary, outset, continues=run)
     start = _from_checkpoint(saved, cfg, seed)
     if (earlier := saved.checkpoint.origin.images_per_update) != batch:
         problems.warn(where, f"the batch size was {earlier}, so as in Darknet this is {derived}")
@@ -157,7 +163,10 @@ def transfer(path: str, weights: Weights, network: Network, seed: int) -> StartP
         )
     graph = network.graph
     untrained = [head for head in graph.heads if graph.owner(graph.predictor(head)) in fresh]
-    return StartPoint(Progress(0, seed), arrays, summary, HeadsAtStart(untrained))
+    inner = set(fresh) - {graph.predictor(head) for head in graph.heads}
+    before = [layer for layer in loaded.layers if layer < min(inner, default=len(graph.layers))]
+    outset = Outset(untrained, loaded=max(before, default=-1) + 1)
+    return StartPoint(Progress(0, seed), arrays, summary, outset)
 
 
 def _spans(chosen: list[int], stored: list[int]) -> str:

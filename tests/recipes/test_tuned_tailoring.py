@@ -1,0 +1,131 @@
+"""The version, the length and the augmentation that the tuned recipe writes into a run's cfg."""
+
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from helpers import TRAIN, edit, refuse, run, sets, succeed
+from sweeping import SWEEP, grids
+
+from yolojax import recipes
+from yolojax.cfg.build import read_cfg
+from yolojax.display.listener import Listener
+from yolojax.formats.weights import Weights, initial_arrays, write_weights
+from yolojax.project.inputs import Sources
+from yolojax.recipes import tuned_tailoring
+from yolojax.training.options import TrainingOptions
+from yolojax.training.plan import plan_training
+from yolojax.training.saving import Saver
+
+pytestmark = pytest.mark.usefixtures("project")
+TUNED = *TRAIN, "--recipe", "tuned"
+
+
+class Notes(Listener):
+    text = ""
+
+    def note(self, text):
+        self.text += text + "\n"
+
+
+def planned(*overrides, **sources):
+    """The network that a run on 24 images, four to a batch, would train; and what it would say."""
+    sources = Sources("net.cfg", "obj.data", overrides=("net.recipe=tuned", *overrides), **sources)
+    notes = Notes()
+    return plan_training(TrainingOptions(sources=sources), notes).cfg.network, notes.text
+
+
+def effective(folder="backup"):
+    return read_cfg(f"{folder}/net_effective.cfg").network
+
+
+def crops(network):
+    return network.augmentation.mosaic, network.sampling.jitter, network.sampling.resize
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        (["net.max_batches=599"], (False, 0.2, 1)),
+        (["net.max_batches=600"], (True, 0.3, 1.5)),
+        (["net.max_batches=600", "net.mosaic=0", "yolo.jitter=0"], (False, 0, 1.5)),
+        (["net.max_batches=600", "net.mixup=1", "yolo.resize=1"], (False, 0.3, 1)),
+        (["net.max_batches=600", "net.tuned_augment=0"], (False, 0.2, 1)),
+        (["net.max_batches=600", "net.tuned_version=1"], (False, 0.2, 1)),
+    ],
+)
+def test_augmentation_widens_at_a_hundred_epochs_unless_the_user_has_set_it(overrides, expected):
+    assert crops(planned(*overrides)[0]) == expected
+
+
+def test_it_never_flips_or_recolours_or_narrows_and_it_makes_room_for_a_mosaics_boxes():
+    edit("net.cfg", "max_batches=6", "max_batches=600\nflip=0")
+    edit("net.cfg", "[yolo]", "[yolo]\njitter=.4\nmax=5")
+    network, notes = planned()
+    most = max(len(path.read_text().splitlines()) for path in Path("obj").glob("train_*.txt"))
+    assert (*crops(network), network.sampling.max) == (True, 0.4, 1.5, 4 * most)
+    assert network.augmentation == replace(read_cfg("net.cfg").network.augmentation, mosaic=True)
+    assert "Took mosaic=1, resize=1.5, since the run shows each image 100 times" in notes
+
+
+def test_the_length_follows_the_images_only_if_nobody_chose_it():
+    def length(*overrides, **sources):
+        return planned(*overrides, **sources)[0].schedule.max_batches
+
+    assert length(adapt=True) == 500 * 24 // 4
+    assert length("net.batch=64", adapt=True) == 1000
+    assert length("net.batch=2", "net.subdivisions=1", adapt=True) == 6000
+    assert length("net.max_batches=9000", adapt=True) == 9000
+    assert length("net.tuned_version=1", adapt=True) == 6000
+    edit("net.cfg", "max_batches=6", "max_batches=9000")
+    assert length() == 9000
+    assert "add --set net.max_batches=3000" in planned()[1]
+
+
+def test_a_shortened_run_resumes_at_its_length_and_its_weights_leave_nothing_to_train(
+    stop_at, monkeypatch
+):
+    monkeypatch.setattr(tuned_tailoring, "USUAL_EPOCHS", 0)
+    monkeypatch.setattr(tuned_tailoring, "FEWEST_ITERATIONS", 5)
+    stop_at(3, "--recipe", "tuned", "--adapt")
+    monkeypatch.setattr(tuned_tailoring, "FEWEST_ITERATIONS", 2)
+    assert "warning" not in succeed(*TUNED, "--adapt", "--resume").err
+    again = *TUNED, "--adapt", "--weights", "backup/net_final.weights"
+    assert "max_batches=5 leaves nothing to train" in refuse(*again)
+
+
+def test_the_loaded_layers_are_recorded_and_a_resume_keeps_them(stop_at):
+    arrays = initial_arrays(read_cfg("net.cfg").network, 1)
+    write_weights(Path("all.weights"), Weights(arrays))
+    write_weights(Path("net.conv.1"), Weights({n: a for n, a in arrays.items() if n[0] == "0"}))
+    for overrides, weights, loaded in (
+        ((), None, 0),
+        ((), "all.weights", 4),
+        (("0.dontload=1",), "all.weights", 0),
+        (("net.tuned_version=1",), "all.weights", 0),
+    ):
+        assert planned(*overrides, weights=weights)[0].hyper.tuned.tuned_loaded == loaded
+    stop_at(3, "--recipe", "tuned", "--weights", "net.conv.1")
+    assert "warning" not in succeed(*TUNED, "--resume").err
+    assert effective().hyper.tuned.tuned_loaded == 1
+
+
+def test_a_run_keeps_the_version_that_it_began_with(stop_at):
+    assert planned()[0].tuned.tuned_version == 2
+    stop_at(3, "--recipe", "tuned", *sets("net.tuned_version=1"))
+    assert "warning" not in succeed(*TUNED, "--resume").err
+    assert effective().tuned.tuned_version == 1
+    assert "out of range" in refuse(*TUNED, *sets("net.tuned_version=3"))
+
+
+def test_a_sweep_keeps_the_version_that_it_began_with(monkeypatch):
+    command = *SWEEP, "--recipe", "tuned", *grids("net.tuned_box=5,6")
+    with monkeypatch.context() as older:
+        older.setattr(recipes, "VERSION", 1)
+        older.setattr(
+            Saver, "chart", lambda _, now=False: now and signal.raise_signal(signal.SIGTERM)
+        )
+        assert run(*command).code != 0
+    succeed(*command)
+    assert [effective(f"out/trial-00{n}").tuned.tuned_version for n in (0, 1)] == [1, 1]

@@ -1,0 +1,50 @@
+"""Placing each tile's window so that one of its objects stays whole.
+
+A window at random, and above all a quarter of a mosaic, seldom holds the whole of a large object,
+so a network would learn the extent of fragments. Pairs are x, then y.
+"""
+
+import numpy as np
+
+from yolojax.data.moving_boxes import AFTER_CUT, Crops, Moving
+
+MOST_SLACK = 0.1  # of a tile's part: how far it reaches past the image, and the room around a box
+FARTHEST_ZOOM = 2
+LEAST_VISIBLE = 0.25  # of a box's area
+
+
+def framed(
+    crops: Crops, boxes: Moving, cut: np.ndarray, draws: np.ndarray, jitter: float
+) -> np.ndarray:
+    """New margins, under which each tile's part of the canvas shows the tile's first box.
+
+    A window keeps its shape, and grows only if the box would not fit. `cut` is in fractions of the
+    canvas, and 1 without a mosaic. `draws` has a uniform pair for each tile.
+    """
+    sides, slack = crops.sides, min(jitter, MOST_SLACK)
+    near, far = _first_boxes(boxes, draws) * sides
+    after = AFTER_CUT[: sides.shape[1]] & (cut[:, None] < 1)
+    part = np.where(after, 1 - cut[:, None], cut[:, None])
+    start = np.where(after ^ crops.mirrored, 1 - part, 0)
+    window = np.where(crops.window > 0, crops.window, sides)
+    zoom = ((far - near) / (part * window * (1 - slack))).max(-1, keepdims=True)
+    window = window * zoom.clip(1, FARTHEST_ZOOM)
+    view = part * window
+    bounds = (sides - view).clip(max=0) - slack * view, (sides - view).clip(0) + slack * view
+    first, last = np.clip(far - view, *bounds), np.clip(near, *bounds)
+    low = first + draws * (last - first) - start * window
+    return np.concatenate([low, sides - window - low], -1).astype(int)
+
+
+def visible(boxes: Moving, crops: Crops) -> Moving:
+    """Without the boxes of which the crop, or the mosaic, has left only a sliver."""
+    shown = (boxes.edges[1] - boxes.edges[0]) * boxes.own(crops.window / crops.sides)
+    return boxes.where(shown.prod(0) >= LEAST_VISIBLE * boxes.area)
+
+
+def _first_boxes(boxes: Moving, draws: np.ndarray) -> np.ndarray:
+    """The near and the far corner for each tile. A tile without boxes gets a point at random."""
+    corners = np.stack([draws.reshape(-1, 2)] * 2)
+    firsts = np.flatnonzero(np.diff(boxes.tile, prepend=-1))
+    corners[:, boxes.tile[firsts]] = boxes.edges[..., firsts].transpose(0, 2, 1)
+    return corners.reshape(2, *draws.shape)
