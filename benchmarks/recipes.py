@@ -1,93 +1,110 @@
-"""Darknet's recipe against the tuned one, at equal iterations, over several seeds."""
+"""The recipes on three data sets, from a backbone and from scratch. Prints docs/recipe.md's table.
+
+Each run is added to `--results` as it ends, and is not repeated, so the suite can be run in parts,
+or by several processes at once.
+"""
 
 import argparse
-import contextlib
+import itertools
+import json
 import statistics
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
-import numpy as np
-from setups import DATA, SHARED, describe_machine
+from setups import SHARED, describe_machine
 
 import yolojax
-from yolojax.data import shapes
-from yolojax.data.shapes import Sample
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.process import prepare_process
 
-SIDE = shapes.SIDE
+SETS = ["bccd", "kangaroo", "cards"]
+BATCH = 16  # of both networks
+RECIPES = {
+    "tuned": {"net.recipe": "tuned"},
+    "version-1": {"net.recipe": "tuned", "net.tuned_version": 1},
+    "version-1-slow": {"net.recipe": "tuned", "net.tuned_version": 1, "net.tuned_rate": 0.02},
+    "darknet": {},
+}
 
 
-def draw_large(draws: np.random.Generator) -> Sample:
-    """One tilted, textured ellipse that fills much of the image, among small ones to ignore."""
-
-    def texture(cells: int) -> np.ndarray:
-        return cv2.resize(draws.integers(0, 256, (cells, cells, 3), np.uint8), (SIDE, SIDE))
-
-    def ellipse(centre: np.ndarray, axes: np.ndarray) -> np.ndarray:
-        shape = (centre.tolist(), axes.tolist(), draws.uniform(0, 180))
-        return cv2.ellipse(np.zeros((SIDE, SIDE), np.uint8), shape, 1, cv2.FILLED)
-
-    pixels = texture(5)
-    masks = [ellipse(draws.uniform(0, SIDE, 2), draws.uniform(5, 25, 2)) for _ in range(4)]
-    masks.append(ellipse(SIDE * draws.uniform(0.35, 0.65, 2), SIDE * draws.uniform(0.4, 0.95, 2)))
-    for mask in masks:
-        pixels = np.where(mask[..., None], texture(12), pixels)
-    x, y, w, h = np.array(cv2.boundingRect(masks[-1])) / SIDE
-    return Sample(pixels, np.array([[0, x + w / 2, y + h / 2, w, h]], np.float32))
+class Start(NamedTuple):
+    cfg: Path
+    weights: Path | None
+    recipes: tuple[str, ...]
+    epochs: int | None = None  # if not, the cfg's 400 iterations
 
 
-class Task(NamedTuple):
-    cfg: str | Path
-    data: Path
-    weights: Path | None = None
+SMALL = Path(__file__).with_name("small.cfg")
+STARTS = {
+    "backbone": Start(
+        SHARED / "models/yolo-fastest-bccd.cfg",
+        SHARED / "models/yolo-fastest-1.1.conv.109",
+        ("tuned", "version-1", "version-1-slow"),
+    ),
+    "scratch": Start(SMALL, None, ("tuned", "version-1", "darknet"), 300),
+    "long": Start(SMALL, None, ("tuned",), 1200),
+}
 
 
-def task(name: str) -> Task:
-    if name == "bccd":
-        models = SHARED / "models"
-        return Task(models / "yolo-fastest-bccd.cfg", DATA, models / "yolo-fastest-1.1.conv.109")
-    if name == "shapes":
-        return Task("demo.cfg", shapes.write_dataset(Path(name), 600, 100))
-    return Task("demo.cfg", shapes.write_dataset(Path(name), 600, 100, ("object",), draw_large))
+class Run(NamedTuple):
+    start: str
+    data: str
+    recipe: str
+    seed: int
 
-
-def compare(name: str, recipes: list[str], iterations: int, seeds: int) -> None:
-    (cfg, data, weights), length = task(name), {"net.max_batches": iterations}
-    for recipe in recipes:
-        scores, seconds, skipped = [], [], 0
-        for seed in range(seeds):
+    def scores(self, keep: Path | None) -> list[float]:
+        """mAP at IoUs of 0.50 and 0.75."""
+        start, data = STARTS[self.start], SHARED / "data" / self.data / "obj.data"
+        images = len(data.with_name("train.txt").read_text().split())
+        length = round(start.epochs * images / BATCH) if start.epochs else 400
+        with tempfile.TemporaryDirectory() as folder:
             run = yolojax.train(
-                cfg, data, weights, backup="backup", overrides=length, recipe=recipe, seed=seed
+                start.cfg,
+                data,
+                start.weights,
+                backup=Path(keep or folder, "-".join(map(str, self))),
+                overrides={"net.max_batches": length} | RECIPES[self.recipe],
+                adapt=True,
+                seed=self.seed,
             )
-            scoring = (
-                yolojax.evaluate(run.cfg, data, run.weights, iou_thresh=t) for t in (0.5, 0.75)
-            )
-            scores.append([score.map for score in scoring])
-            seconds += [row["seconds"] for row in run.metrics]
-            skipped += sum(row["loss"] is None for row in run.metrics)
-        at_50, at_75 = (
-            f"{statistics.mean(each):.3f} ({', '.join(f'{score:.3f}' for score in each)})"
-            for each in zip(*scores, strict=True)
-        )
-        print(
-            f"{name}, {iterations} iterations, {recipe}: mAP@0.50 {at_50}, mAP@0.75 {at_75};"
-            f" {statistics.median(seconds):.4f} s per iteration, {skipped} not finite",
-            flush=True,
-        )
+            return [
+                yolojax.evaluate(run.cfg, data, run.weights, iou_thresh=t).map for t in (0.5, 0.75)
+            ]
+
+
+def read_results(path: Path) -> dict[Run, list[float]]:
+    rows = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+    return {Run(*row["run"]): row["map"] for row in rows}
+
+
+def print_table(results: dict[Run, list[float]]) -> None:
+    print(f"| Start | Recipe | {' | '.join(SETS)} |\n" + "|---" * (2 + len(SETS)) + "|")
+    for name, start in STARTS.items():
+        for recipe in start.recipes:
+            cells = []
+            for data in SETS:
+                seeds = [maps for run, maps in results.items() if run[:3] == (name, data, recipe)]
+                means = (f"{statistics.mean(each):.3f}" for each in zip(*seeds, strict=True))
+                cells.append(f"{' / '.join(means)} ({len(seeds)})" if seeds else "")
+            print(f"| {name} | {recipe} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", choices=["bccd", "shapes", "large"])
-    parser.add_argument("--iterations", type=int, nargs="+", default=[400])
-    parser.add_argument("--recipes", nargs="+", default=["darknet", "tuned"])
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--starts", nargs="*", choices=STARTS, default=list(STARTS))
+    parser.add_argument("--data", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
+    parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".jsonl"))
+    parser.add_argument("--keep", type=Path, help="a folder for the runs' weights")
     args = parser.parse_args()
     prepare_process(Compute())
     print(describe_machine())
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for iterations in args.iterations:
-            compare(args.data, args.recipes, iterations, args.seeds)
+    for each in itertools.product(args.starts, args.data, args.recipes, args.seeds):
+        run = Run(*each)
+        if run.recipe in STARTS[run.start].recipes and run not in read_results(args.results):
+            row = {"run": run, "map": [round(score, 4) for score in run.scores(args.keep)]}
+            with args.results.open("a") as file:
+                print(json.dumps(row), file=file)
+    print_table(read_results(args.results))
