@@ -9,10 +9,11 @@ from helpers import CFG, chooser_for, network_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from yolojax.data import augment
+from yolojax.data import augment, framing
 from yolojax.data.dataset import Dataset
 from yolojax.data.images import ImageFacts
 from yolojax.data.library import held_sizes
+from yolojax.data.moving_boxes import Crops, Moving
 from yolojax.scoring.nms import edges_of
 from yolojax.spec.settings import Augmentation, Batching, Sampling
 
@@ -151,16 +152,25 @@ def test_framing_keeps_whole_what_darknets_mosaic_cuts_up():
     assert (shares_shown(FRAMING, *draws) > 0.95).mean() > 0.85
 
 
-def test_framing_drops_a_box_of_which_under_a_quarter_shows():
-    shares = shares_shown(FRAMING, (0.5, 0.5, 1, 1), {"mosaic": True}, {"jitter": 0.3})
-    assert (shares == 0).any()
-    assert shares[shares > 0].min() == pytest.approx(0.25, abs=0.01)
+@pytest.mark.parametrize(
+    ("side", "shown", "is_kept"),
+    [(0.4, 0.26, True), (0.4, 0.24, False), (0.8, 0.2, True), (0.8, 0.19, False)],
+)
+def test_a_fragment_is_dropped_under_a_quarter_of_its_box_and_an_eighth_of_the_canvas(
+    side, shown, is_kept
+):
+    edges = np.array([[[0], [0]], [[side * shown], [side]]])
+    boxes = Moving(np.array([0]), np.array([0]), edges, np.array([side * side]))
+    crops = Crops(np.full((1, 1, 2), 100), np.zeros((1, 1, 4), int), np.zeros((1, 1), bool))
+    assert len(framing.visible(boxes, crops).tile) == is_kept
 
 
 def test_framing_moves_nothing_if_the_cfg_asks_for_no_crop():
-    dataset = dataset_of([(90, 120)] * 3, [[0, 0.5, 0.5, 1, 1], [0, 0.1, 0.8, 0.2, 0.1], []])
+    dataset = dataset_of([(60, 120)] * 3, [[0, 0.5, 0.5, 1, 1], [0, 0.1, 0.8, 0.2, 0.1], []])
     tiles = choose(dataset, 0, {"flip": False}, {"jitter": 0}, like=FRAMING).tiles
     assert not (tiles.margins.any() or tiles.flip.any() or tiles.hue.any())
+    boxed = choose(dataset, 0, {"letter_box": True}, {"jitter": 0}, like=FRAMING).tiles.margins
+    np.testing.assert_array_equal(boxed[..., :2], boxed[..., 2:])
 
 
 def test_the_last_fifth_of_a_framed_run_is_distorted_half_as_much():

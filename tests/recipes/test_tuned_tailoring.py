@@ -59,6 +59,14 @@ def test_augmentation_widens_at_a_hundred_epochs_unless_the_user_has_set_it(over
     assert crops(planned(*overrides)[0]) == expected
 
 
+def test_crowded_images_get_mosaics_only_in_a_longer_run():
+    for path in Path("obj").glob("train_*.txt"):
+        path.write_text("".join(f"0 0.{n} 0.5 0.1 0.2\n" for n in range(1, 6)))
+    iterations = 30 * 5 * 24 // 4
+    assert crops(planned(f"net.max_batches={iterations - 1}")[0]) == (False, 0.3, 1.5)
+    assert crops(planned(f"net.max_batches={iterations}")[0]) == (True, 0.3, 1.5)
+
+
 def test_it_never_flips_or_recolours_or_narrows_and_it_makes_room_for_a_mosaics_boxes():
     edit("net.cfg", "max_batches=6", "max_batches=600\nflip=0")
     edit("net.cfg", "[yolo]", "[yolo]\njitter=.4\nmax=5")
@@ -66,7 +74,10 @@ def test_it_never_flips_or_recolours_or_narrows_and_it_makes_room_for_a_mosaics_
     most = max(len(path.read_text().splitlines()) for path in Path("obj").glob("train_*.txt"))
     assert (*crops(network), network.sampling.max) == (True, 0.4, 1.5, 4 * most)
     assert network.augmentation == replace(read_cfg("net.cfg").network.augmentation, mosaic=True)
-    assert "Took mosaic=1, resize=1.5, since the run shows each image 100 times" in notes
+    assert (
+        f"Took mosaic=1, max={4 * most}, resize=1.5, since the run shows each image 100" in notes
+    )
+    assert not planned("yolo.max=5")[0].augmentation.mosaic
 
 
 def test_the_length_follows_the_images_only_if_nobody_chose_it():
@@ -90,9 +101,19 @@ def test_a_shortened_run_resumes_at_its_length_and_its_weights_leave_nothing_to_
     monkeypatch.setattr(tuned_tailoring, "FEWEST_ITERATIONS", 5)
     stop_at(3, "--recipe", "tuned", "--adapt")
     monkeypatch.setattr(tuned_tailoring, "FEWEST_ITERATIONS", 2)
-    assert "warning" not in succeed(*TUNED, "--adapt", "--resume").err
+    said = succeed(*TUNED, "--adapt", "--resume").err
+    assert "Kept this run's max_batches=5" in said and "warning" not in said
     again = *TUNED, "--adapt", "--weights", "backup/net_final.weights"
     assert "max_batches=5 leaves nothing to train" in refuse(*again)
+    assert "leaves nothing to train" in refuse(*again, "--resume", "--backup", "elsewhere")
+
+
+def test_weights_that_have_left_their_run_go_on_as_the_cfg_says():
+    arrays = initial_arrays(read_cfg("net.cfg").network, 1)
+    write_weights(Path("moved.weights"), Weights(arrays, seen=4000 * 4))
+    edit("net.cfg", "[net]", "[net]\ntuned_loaded=1")
+    network, _ = planned(weights="moved.weights", adapt=True)
+    assert (network.schedule.max_batches, network.hyper.tuned.tuned_loaded) == (6000, 1)
 
 
 def test_the_loaded_layers_are_recorded_and_a_resume_keeps_them(stop_at):
@@ -102,7 +123,7 @@ def test_the_loaded_layers_are_recorded_and_a_resume_keeps_them(stop_at):
     for overrides, weights, loaded in (
         ((), None, 0),
         ((), "all.weights", 4),
-        (("0.dontload=1",), "all.weights", 0),
+        (("0.dontload=1",), "all.weights", 4),
         (("net.tuned_version=1",), "all.weights", 0),
     ):
         assert planned(*overrides, weights=weights)[0].hyper.tuned.tuned_loaded == loaded

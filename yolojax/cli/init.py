@@ -89,7 +89,7 @@ def _import(args: argparse.Namespace, files: ProjectFiles, console: Console) -> 
     for warning in collection.problems.diagnostics:
         console.warn(warning)
     draft = cfg.draft()
-    tailoring.fit_box_limit(cfg, draft, sets["train"], cfg.network.augmentation.tiles)
+    tailoring.fit_box_limit(cfg, draft, sets["train"])
     if not args.keep_anchors:
         collection.notes.append(tailoring.fit_anchors(cfg, draft, sets["train"], args.seed))
     files.write(collection, render(draft), args.copy_images, console)

@@ -11,6 +11,7 @@ from yolojax.data.moving_boxes import AFTER_CUT, Crops, Moving
 MOST_SLACK = 0.1  # of a tile's part: how far it reaches past the image, and the room around a box
 FARTHEST_ZOOM = 2
 LEAST_VISIBLE = 0.25  # of a box's area
+PROMINENT = 0.125  # of the canvas: a fragment of this size must not be taught as background
 
 
 def framed(
@@ -33,13 +34,16 @@ def framed(
     bounds = (sides - view).clip(max=0) - slack * view, (sides - view).clip(0) + slack * view
     first, last = np.clip(far - view, *bounds), np.clip(near, *bounds)
     low = first + draws * (last - first) - start * window
-    return np.concatenate([low, sides - window - low], -1).astype(int)
+    margins = np.concatenate([low, sides - window - low], -1).astype(int)
+    is_still = (cut == 1).all(-1) & (jitter == 0)
+    return np.where(is_still[:, None, None], crops.margins, margins)
 
 
 def visible(boxes: Moving, crops: Crops) -> Moving:
     """Without the boxes of which the crop, or the mosaic, has left only a sliver."""
-    shown = (boxes.edges[1] - boxes.edges[0]) * boxes.own(crops.window / crops.sides)
-    return boxes.where(shown.prod(0) >= LEAST_VISIBLE * boxes.area)
+    extent = boxes.edges[1] - boxes.edges[0]
+    shown = (extent * boxes.own(crops.window / crops.sides)).prod(0)
+    return boxes.where((shown >= LEAST_VISIBLE * boxes.area) | (extent.prod(0) >= PROMINENT))
 
 
 def _first_boxes(boxes: Moving, draws: np.ndarray) -> np.ndarray:

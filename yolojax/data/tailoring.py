@@ -8,9 +8,9 @@ from yolojax.data.anchors import average_iou, box_sizes, cluster, current_anchor
 from yolojax.data.dataset import Dataset
 
 
-def fit_box_limit(cfg: Cfg, draft: list[Section], train: Dataset, tiles: int) -> None:
-    """Edits `draft`, which is a copy of the cfg's sections. A sample joins `tiles` images."""
-    needed = max(map(len, train.boxes)) * tiles
+def fit_box_limit(cfg: Cfg, draft: list[Section], train: Dataset) -> None:
+    """Edits `draft`, which is a copy of the cfg's sections."""
+    needed = max(map(len, train.boxes)) * cfg.network.augmentation.tiles
     for section in cfg.head_sections(draft).values() if needed > cfg.network.sampling.max else ():
         section.adjust("max", needed)
 

@@ -9,7 +9,6 @@ from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import set_length
 from yolojax.cfg.sections import Section
 from yolojax.data.dataset import Dataset
-from yolojax.data.tailoring import fit_box_limit
 from yolojax.recipes.recipe import Outset
 from yolojax.spec.tuned_keys import NEWEST_VERSION
 
@@ -18,6 +17,8 @@ FEWEST_ITERATIONS = 1000
 LONG_RUN = 100  # epochs, from which a network begins to learn its images by heart
 JITTER, RESIZE = 0.3, 1.5  # yolov4-tiny's
 MOSAIC_TILES = 4
+# A crowded image shows each object among others already, so mosaics begin to pay later.
+EPOCHS_FOR_EACH_BOX = 30
 
 
 def tailor(cfg: Cfg, draft: list[Section], train: Dataset, outset: Outset) -> list[str]:
@@ -29,9 +30,11 @@ def tailor(cfg: Cfg, draft: list[Section], train: Dataset, outset: Outset) -> li
         if "tuned_loaded" in net.entries:  # left by a run of a later version
             net.adjust("tuned_loaded", 0)
         return []
-    loaded = earlier.network.hyper.tuned.tuned_loaded if earlier else outset.loaded
-    net.adjust("tuned_loaded", loaded)
-    notes = _settle_length(cfg, net, len(train), earlier, outset.open_ended)
+    if earlier:
+        net.adjust("tuned_loaded", earlier.network.hyper.tuned.tuned_loaded)
+    elif not (outset.iteration and "tuned_loaded" in net.entries):
+        net.adjust("tuned_loaded", outset.loaded)
+    notes = _settle_length(cfg, net, len(train), earlier, outset)
     return notes + _widen_augmentation(cfg, draft, train)
 
 
@@ -46,7 +49,7 @@ def _settle_version(net: Section, earlier: Cfg | None, of_sweep: int | None) -> 
 
 
 def _settle_length(
-    cfg: Cfg, net: Section, images: int, earlier: Cfg | None, open_ended: bool
+    cfg: Cfg, net: Section, images: int, earlier: Cfg | None, outset: Outset
 ) -> list[str]:
     """Darknet's rule of thumb hardly depends on the images, so a small set needs far less."""
     hundreds = math.ceil(USUAL_EPOCHS * images / cfg.network.batching.images / 100)
@@ -54,14 +57,14 @@ def _settle_length(
     if net.entries["max_batches"].is_override:
         return []
     why = f"max_batches={usual}, the tuned recipe's usual length for {images:,} images"
-    if not open_ended:
-        return [f"To save time, add --set net.{why}"] if given > 2 * usual else []
-    if earlier:
-        set_length(net, earlier.network.schedule.max_batches)
-    elif usual < given:
+    if not outset.iteration and outset.open_ended and usual < given:
         set_length(net, usual)
         return [f"Took {why}"]
-    return []
+    if earlier and outset.open_ended and (kept := earlier.network.schedule.max_batches) != given:
+        set_length(net, kept)
+        return [f"Kept this run's max_batches={kept}"]
+    is_wasteful = not outset.iteration and given > 2 * usual
+    return [f"To save time, add --set net.{why}"] if is_wasteful else []
 
 
 def _widen_augmentation(cfg: Cfg, draft: list[Section], train: Dataset) -> list[str]:
@@ -71,23 +74,31 @@ def _widen_augmentation(cfg: Cfg, draft: list[Section], train: Dataset) -> list[
     if epochs < LONG_RUN or not network.tuned.tuned_augment:
         return []
 
-    def write(section: Section, key: str, value: float) -> None:
-        if not (key in section.entries and section.entries[key].is_override):
-            section.adjust(key, value)
+    def write(sections: list[Section], key: str, value: float) -> None:
+        if not _is_set(sections, key):
             written[key] = value
+            for section in sections:
+                section.adjust(key, value)
 
-    if network.augmentation.tiles == 1:
-        write(draft[0], "mosaic", 1)
-    if written:
-        fit_box_limit(cfg, draft, train, MOSAIC_TILES)
-    for section in cfg.head_sections(draft).values():
-        if network.sampling.jitter < JITTER:
-            write(section, "jitter", JITTER)
-        if 1 <= network.sampling.resize < RESIZE:
-            write(section, "resize", RESIZE)
+    heads, boxes = list(cfg.head_sections(draft).values()), len(train.labels()) / len(train)
+    if network.augmentation.tiles == 1 and epochs >= EPOCHS_FOR_EACH_BOX * boxes:
+        needed = MOSAIC_TILES * max(map(len, train.boxes))
+        if needed <= network.sampling.max or not _is_set(heads, "max"):
+            write(draft[:1], "mosaic", 1)
+        if written and needed > network.sampling.max:
+            write(heads, "max", needed)
+    if network.sampling.jitter < JITTER:
+        write(heads, "jitter", JITTER)
+    if 1 <= network.sampling.resize < RESIZE:
+        write(heads, "resize", RESIZE)
     changes = ", ".join(f"{key}={value}" for key, value in written.items())
     note = f"Took {changes}, since the run shows each image {epochs:,} times"
     return [f"{note}; --set net.tuned_augment=0 keeps the cfg's values"] if written else []
+
+
+def _is_set(sections: list[Section], key: str) -> bool:
+    """By `--set`, in any of them."""
+    return any(key in each.entries and each.entries[key].is_override for each in sections)
 
 
 def _whole(section: Section, key: str) -> int:

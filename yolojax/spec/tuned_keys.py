@@ -30,9 +30,7 @@ class TunedSettings:
     tuned_unmixed: Annotated[
         float, Key("Last share of the run, without mosaic or mixup.", low=0, high=1)
     ] = 0.2
-    tuned_augment: Annotated[
-        bool, Key("Give a run of 100 epochs or more mosaics and wider crops.")
-    ] = True
+    tuned_augment: Annotated[bool, Key("Give a long run mosaics and wider crops.")] = True
     tuned_anchors: Annotated[bool, Key("Fit the anchors of untrained heads to the data.")] = True
 
 

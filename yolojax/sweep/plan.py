@@ -53,7 +53,7 @@ class NoRepeats(Listener):
 
 class _WithoutNotes(NoRepeats):
     def note(self, text: str) -> None:
-        """What a recipe changes depends on its version, which only the store knows."""
+        """They were given when the sweep began, perhaps by an earlier version of its recipe."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +140,7 @@ def check_sweep(sweep: Sweep, listener: Listener) -> None:
     networks: dict[Setting, Network] = {}
     errors: dict[str, Diagnostic] = {}
     planned: set[object] = set()
+    planning = _WithoutNotes(listener) if any(sweep.out.glob("trial-*")) else listener
     for index in listener.track(range(len(settings)), "Checking the settings"):
         setting, sources = settings[index], sweep.sources(settings[index])
         try:
@@ -149,7 +150,7 @@ def check_sweep(sweep: Sweep, listener: Listener) -> None:
             kind = sources.weights, network.graph, network.batching, network.schedule.max_batches
             if kind not in planned:
                 planned.add(kind)
-                sweep.plan(Trial(0, setting, sweep.seeds[0]), _WithoutNotes(listener), resume=False)
+                sweep.plan(Trial(0, setting, sweep.seeds[0]), planning, resume=False)
         except InputError as error:
             for found in error.diagnostics:
                 if found.severity == "error":

@@ -179,16 +179,17 @@ def _prepared(
         # `--subdivisions auto` keeps its earlier choice, since batch norm depends on it.
         cfg = with_subdivisions(cfg, earlier.subdivisions)
     cfg, notes = recipe.prepare_cfg(cfg, train, outset)
-    if options.sources.weights and not options.resume:  # the recipe may have shortened the run
+    if options.sources.weights and not (options.resume and start.in_place):
+        # The recipe may have kept the shorter length of the run that made the weights.
         seen = start.progress.iteration * cfg.network.batching.images
         refuse_if_spent(options.sources.weights, seen, cfg.network)
+    for note in notes:
+        inputs.listener.note(note)
     if saved:
         precision = options.compute.precision
         saved.report_changes(cfg, train, precision, start.progress.seed, inputs.problems)
         return cfg, start
     check_anchors(cfg, train, inputs.problems)
-    for note in notes:
-        inputs.listener.note(note)
     if weights := options.sources.weights:
         trained = [index for index in cfg.network.graph.heads if index not in outset.untrained]
         check_decoding(weights, outset.learned, cfg, trained, inputs.problems)

@@ -163,9 +163,7 @@ def transfer(path: str, weights: Weights, network: Network, seed: int) -> StartP
         )
     graph = network.graph
     untrained = [head for head in graph.heads if graph.owner(graph.predictor(head)) in fresh]
-    inner = set(fresh) - {graph.predictor(head) for head in graph.heads}
-    before = [layer for layer in loaded.layers if layer < min(inner, default=len(graph.layers))]
-    outset = Outset(untrained, loaded=max(before, default=-1) + 1)
+    outset = Outset(untrained, loaded=max(loaded.layers, default=-1) + 1)
     return StartPoint(Progress(0, seed), arrays, summary, outset)
 
 
