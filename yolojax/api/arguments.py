@@ -3,7 +3,8 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, get_args
+from dataclasses import replace
+from typing import Any, TypeAlias, cast, get_args
 
 import jax
 from jax import Device
@@ -43,12 +44,9 @@ def sources(overrides: Overrides | None, adapt: bool, **files: File | None) -> S
             return ",".join(map(text, value))
         return str(int(value) if isinstance(value, bool) else value)
 
-    cfg, data, weights, names = (
-        os.fspath(path) if (path := files.get(name)) else None
-        for name in ("cfg", "data", "weights", "names")
-    )
+    paths = {name: os.fspath(path) for name, path in files.items() if path}
     changes = tuple(f"{key}={text(value)}" for key, value in (overrides or {}).items())
-    return Sources(cfg, data, weights, names, changes, adapt)
+    return replace(Sources(overrides=changes, adapt=adapt), **cast(Any, paths))
 
 
 def compute(

@@ -13,7 +13,7 @@ from yolojax import steps
 from yolojax.api import arguments
 from yolojax.api.arguments import Devices, File, Logged, Overrides
 from yolojax.data.images import Pixels
-from yolojax.diagnostics import refusal
+from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.formats.weights import Weights, initial_arrays, read_weights, write_weights
 from yolojax.inference.predictor import detector
 from yolojax.model import Detector
@@ -26,7 +26,7 @@ from yolojax.spec.graph import array_name
 from yolojax.spec.hyper import Hyper
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Precision, Size
-from yolojax.training.start import transfer
+from yolojax.training.start import for_new_classes, transfer
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +127,7 @@ def load(
     weights: File | None = None,
     *,
     names: File | None = None,
+    weights_names: File | None = None,
     overrides: Overrides | None = None,
     adapt: bool = False,
     partial: bool = False,
@@ -139,10 +140,12 @@ def load(
     Args:
         cfg: A Darknet cfg, or the name of a bundled one such as `"yolov4-tiny.cfg"`.
         weights: A `.weights` file. Without one, every layer starts at random.
-        names: A file with the name of each class on a line. The default names are numbers.
+        names: A file with the name of each class on a line. The weights' classes are matched to
+            them by name. The default is the weights' own names, or else numbers.
+        weights_names: The names that `weights` learned, if their run did not save them.
         overrides: Changes to the cfg, such as `{"net.width": 608}`.
         adapt: Fit your own cfg's classes and filters to `names`, in memory.
-        partial: Accept a backbone, or weights for other classes. The rest starts at random.
+        partial: Accept a backbone, or weights that lack some classes. The rest starts fresh.
         seed: Fixes the layers that start at random.
         device: `"cpu"`, `"gpu"`, a number, a `jax.Device`, or a list of numbers or devices.
         precision: `"float32"`, `"bfloat16"` or `"float16"`, for the convolutions.
@@ -151,7 +154,9 @@ def load(
         InputError: A file or an argument is wrong.
     """
     arguments.check_range(0, 2**31 - 1, seed=seed)
-    sources = arguments.sources(overrides, adapt, cfg=cfg, weights=weights, names=names)
+    sources = arguments.sources(
+        overrides, adapt, cfg=cfg, weights=weights, names=names, weights_names=weights_names
+    )
     inputs = Inputs(sources, listener := Logged())
     if weights and not partial:
         network, loaded = inputs.for_detection()
@@ -162,7 +167,12 @@ def load(
         loaded = Weights(initial_arrays(network, seed))
         if weights:
             path = inputs.weights_file()
-            start = transfer(path, read_weights(path, network), network, seed)
+            stored, problems = read_weights(path, network), Problems()
+            change = inputs.learned.change(stored, network, inputs.names)
+            stored = for_new_classes(stored, network, change, Location(path), problems)
+            start = transfer(path, stored, network, seed)
+            for warning in problems.diagnostics if change else ():
+                listener.warn(warning)
             listener.note(start.summary)
             loaded = Weights(start.weights)
     machine = Machine.of(arguments.compute(device, precision))

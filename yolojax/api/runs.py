@@ -4,6 +4,7 @@ import os
 import signal
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from yolojax.api import arguments
 from yolojax.api.arguments import Devices, File, Logged, Overrides
@@ -44,6 +45,7 @@ def train(
     weights: File | None = None,
     *,
     backup: File | None = None,
+    weights_names: File | None = None,
     overrides: Overrides | None = None,
     adapt: bool = False,
     recipe: str | None = None,
@@ -69,6 +71,7 @@ def train(
         data: A Darknet `.data` file.
         weights: Weights or a backbone to start from. A published name downloads by itself.
         backup: The output folder, instead of the one that the `.data` file names.
+        weights_names: The names that `weights` learned, if their run did not save them.
         overrides: Changes to the cfg, such as `{"net.max_batches": 2000}`.
         adapt: Fit your own cfg's classes, filters and schedule to the data, in memory.
         recipe: `"darknet"` or `"tuned"`. The default is the cfg's, and otherwise Darknet's.
@@ -95,7 +98,9 @@ def train(
     compute = arguments.compute(device, precision, loader)
     overrides = {**({"net.recipe": recipe} if recipe else {}), **(overrides or {})}
     options = TrainingOptions(
-        sources=arguments.sources(overrides, adapt, cfg=cfg, data=data, weights=weights),
+        sources=arguments.sources(
+            overrides, adapt, cfg=cfg, data=data, weights=weights, weights_names=weights_names
+        ),
         compute=replace(compute, together=together, tf32=tf32, deterministic=deterministic),
         backup=os.fspath(backup) if backup else None,
         seed=seed,
@@ -123,8 +128,10 @@ def evaluate(
     data: File,
     weights: File,
     *,
+    weights_names: File | None = None,
     overrides: Overrides | None = None,
     adapt: bool = False,
+    split: Literal["train", "valid", "test"] = "valid",
     iou_thresh: float = 0.5,
     thresh: float = 0.25,
     points: int = 0,
@@ -136,10 +143,12 @@ def evaluate(
 
     Args:
         cfg: The cfg that the weights were trained with.
-        data: A Darknet `.data` file. Its `valid` list is scored.
+        data: A Darknet `.data` file.
         weights: A whole `.weights` file.
+        weights_names: The names that `weights` learned, if their run did not save them.
         overrides: Changes to the cfg, such as `{"net.width": 608}`.
         adapt: Fit your own cfg's classes and filters to the data, in memory.
+        split: The list of the `.data` file to score.
         iou_thresh: The IoU above which a detection is right.
         thresh: The score above which precision, recall and F1 count a detection.
         points: The number of recall points, such as 11 or 101, or 0 for the area under the curve.
@@ -152,10 +161,13 @@ def evaluate(
     """
     arguments.check_range(0, 1, iou_thresh=iou_thresh, thresh=thresh)
     arguments.check_range(2, 10**6, points=points or None)
-    sources = arguments.sources(overrides, adapt, cfg=cfg, data=data, weights=weights)
+    sources = arguments.sources(
+        overrides, adapt, cfg=cfg, data=data, weights=weights, weights_names=weights_names
+    )
     evaluator, variables = load_evaluation(
         Inputs(sources, Logged()),
         MapSettings(iou_thresh, thresh, points),
         lambda: Machine.of(replace(arguments.compute(device, precision), tf32=tf32)),
+        split,
     )
     return evaluator.evaluate(variables)

@@ -23,7 +23,7 @@ class Adaptation:
 
     classes: int
     images: int | None = None
-    leave_testing_mode: bool = False
+    is_saved: bool = False  # as a new cfg, which must then be fit to train as it stands
 
 
 def read_edited_cfg(
@@ -97,26 +97,39 @@ def _adapt(sections: list[Section], adaptation: Adaptation, problems: Problems) 
     _adapt_classes(sections, adaptation.classes)
     if adaptation.images is not None:
         _adapt_schedule(sections, adaptation.classes, adaptation.images)
-    if adaptation.leave_testing_mode:
+    if adaptation.is_saved:
         _leave_testing_mode(sections[0], problems)
+        _shorten_burn_in(sections[0])
     written = (
         f"{key}={entry.value}"
         for section, old in zip(sections, before, strict=True)
         for key, entry in section.entries.items()
         if entry != old.get(key)
     )
-    return list(dict.fromkeys(written))
+    dropped = (
+        f"no {key}"
+        for section, old in zip(sections, before, strict=True)
+        for key in old.keys() - section.entries.keys()
+    )
+    return list(dict.fromkeys([*written, *dropped]))
 
 
 def _adapt_classes(sections: list[Section], classes: int) -> None:
     for section in _select(sections, "yolo"):
         section.adjust("classes", classes)
+        counts = section.entries.get("counters_per_class")
+        if counts and not counts.is_override and len(counts.value.strip(",").split(",")) != classes:
+            del section.entries["counters_per_class"]
     _fit_filters(sections)
 
 
+def usual_length(classes: int, images: int) -> int:
+    """Darknet's rule of thumb for `max_batches`."""
+    return max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images)
+
+
 def _adapt_schedule(sections: list[Section], classes: int, images: int) -> None:
-    """Darknet's rule of thumb."""
-    set_length(sections[0], max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images))
+    set_length(sections[0], usual_length(classes, images))
 
 
 def set_length(net: Section, iterations: int) -> None:
@@ -128,6 +141,13 @@ def set_length(net: Section, iterations: int) -> None:
         net.adjust("steps", f"{int(length) * 8 // 10},{int(length) * 9 // 10}")
         if not (chosen and chosen.is_override):
             net.adjust("scales", ".1,.1")
+
+
+def _shorten_burn_in(net: Section) -> None:
+    """To no larger a share of the run than Darknet's 1000 iterations of 6000."""
+    texts = [net.value(key) or "" for key in ("burn_in", "max_batches")]
+    if all(re.fullmatch(r"[0-9]{1,10}", text) for text in texts):
+        net.adjust("burn_in", min(int(texts[0]), int(texts[1]) // 6))
 
 
 def _leave_testing_mode(net: Section, problems: Problems) -> None:

@@ -1,7 +1,9 @@
 """The flags that several commands share."""
 
 import argparse
+import itertools
 import math
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -128,6 +130,12 @@ def add_files(parser: Parser, required: Sequence[str] = ()) -> None:
         ("weights", "a .weights file"),
     ):
         parser.add_argument(f"--{name}", required=name in required, metavar="FILE", help=text)
+    add_weights_names(parser)
+
+
+def add_weights_names(parser: Parser) -> None:
+    text = "the class names that the weights learned, if their run did not save them"
+    parser.add_argument("--weights-names", metavar="FILE", help=text)
 
 
 def add_sources(parser: Parser, *, required: Sequence[str] = ()) -> None:
@@ -143,6 +151,23 @@ def add_adapt(parser: Parser) -> None:
         action="store_true",
         help="fit the cfg's classes, filters and schedule to the data, in memory",
     )
+
+
+def add_split(parser: Parser) -> None:
+    choices, text = ("train", "valid", "test"), "the list of the .data file to score (valid)"
+    parser.add_argument("--split", choices=choices, default="valid", help=text)
+
+
+def add_iou_thresh(parser: Parser) -> None:
+    text = "IoU above which a detection is right (0.5)"
+    parser.add_argument("--iou-thresh", type=FRACTION, default=0.5, metavar="X", help=text)
+
+
+def check_distinct(parser: Parser, args: argparse.Namespace, *outputs: str) -> None:
+    given = [name for name in outputs if vars(args)[name]]
+    for first, second in itertools.combinations(given, 2):
+        if os.path.realpath(vars(args)[first]) == os.path.realpath(vars(args)[second]):
+            parser.error(f"--{first} and --{second} name the same file")
 
 
 def add_recipe(parser: Parser) -> None:
@@ -189,10 +214,14 @@ def overrides_from(args: argparse.Namespace) -> tuple[str, ...]:
 
 
 def sources_from(args: argparse.Namespace) -> Sources:
-    tolerance = Tolerance(
-        args.max_bad, args.max_unlabelled, args.drop_unknown_classes, not args.ignore_exif
-    )
+    """A flag that the command lacks has its default."""
     given = vars(args).get
+    tolerance = Tolerance(
+        given("max_bad", Tolerance.bad),
+        given("max_unlabelled", Tolerance.unlabelled),
+        given("drop_unknown_classes", False),
+        not given("ignore_exif"),
+    )
     return Sources(
         given("cfg"),
         given("data"),
@@ -201,4 +230,5 @@ def sources_from(args: argparse.Namespace) -> Sources:
         overrides_from(args),
         given("adapt", False),
         tolerance,
+        given("weights_names"),
     )

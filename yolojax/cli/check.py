@@ -7,6 +7,7 @@ from yolojax.cli import arguments
 from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
 from yolojax.data.anchor_checks import check_anchors
+from yolojax.data.near_copies import check_copies
 from yolojax.diagnostics import Diagnostic, Location
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_json
@@ -46,6 +47,7 @@ def run(argv: Sequence[str], console: Console) -> None:
         check_anchors(inputs.cfg, train, inputs.problems)
     if train and valid:
         inputs.check_overlap(train, valid)
+        check_copies(train, valid, console.track, inputs.problems)
     for split, dataset in (("train", train), ("valid", valid)):
         if dataset:
             console.say(inputs.describe(split, dataset))
@@ -71,6 +73,11 @@ def _describe_weights(path: str, inputs: Inputs) -> str:
         return f"{check_header(path):,} images seen; add --cfg to check its length and values"
     network = inputs.cfg.network
     weights = read_weights(path, network)
+    if change := inputs.learned.change(weights, network, inputs.names):
+        inputs.problems.warn(
+            Location(path), f"these weights learned {change}, which are matched by name"
+        )
+        return f"fits the cfg; {len(change.new)} of its {len(change.wanted)} classes are new"
     if weights.other_classes:
         problem = (
             f"made for {weights.other_classes} classes, not {network.graph.classes},"

@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING
 from yolojax.cli import arguments, compute_flags, detector
 from yolojax.cli.arguments import FRACTION, Parser
 from yolojax.cli.console import Console
-from yolojax.data import label_paths
-from yolojax.data.dataset import Tolerance, is_clutter, list_entries
+from yolojax.data.dataset import is_clutter, list_entries
 from yolojax.data.paths import Locator
 from yolojax.data.video import Video
-from yolojax.diagnostics import Diagnostic, InputError, Location, Problems
+from yolojax.diagnostics import InputError, Location, Problems
 from yolojax.display.draw import draw_detections, write_picture
 from yolojax.formats import kinds
-from yolojax.formats.outputs import may_replace, write_text
+from yolojax.formats.outputs import may_replace
 from yolojax.inference import loading, results
+from yolojax.inference.labelling import FAINTEST, Labeller
 from yolojax.inference.video_writing import video_writer
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.project.inputs import Inputs
 from yolojax.project.latest_run import from_latest_run
 from yolojax.runtime.signals import interruptible
 from yolojax.scoring.darknet_map import NMS_THRESHOLD
-from yolojax.scoring.nms import Detections
+from yolojax.scoring.nms import Detections, selected
 
 if TYPE_CHECKING:
     from yolojax.inference.detection import Detection
@@ -89,26 +89,27 @@ def run(argv: Sequence[str], console: Console) -> int:
     ):
         return detector.run_positional_detect(argv, console)
     args = build_parser().parse(argv)
-    tolerance = Tolerance(exif=not args.ignore_exif)
-    sources = Sources(
-        args.cfg, args.data, args.weights, args.names, tuple(args.set), args.adapt, tolerance
-    )
+    sources = arguments.sources_from(args)
     if not (sources.cfg and sources.weights):
-        sources = from_latest_run(sources)
+        sources = from_latest_run(sources, console)
         console.note(f"Detecting with {sources.weights} and {sources.cfg}")
     inputs = Inputs(sources, console)
     paths = list(_expand(args.inputs, inputs.problems))
     videos = [path for path in paths if path.lower().endswith(kinds.VIDEO_ENDINGS)]
     images = [path for path in paths if not path.lower().endswith(kinds.VIDEO_ENDINGS)]
-    if videos and (args.save_labels or args.overwrite_labels):
-        inputs.problems.warn(Location(videos[0]), "a video gets no label files", "use --json")
+    labeller = None
+    if args.save_labels or args.overwrite_labels:
+        labeller = Labeller(inputs.names, args.thresh, args.overwrite_labels, console)
+        labeller.check(images, inputs.problems)
+        for video in videos[:1]:
+            inputs.problems.warn(Location(video), "a video gets no label files", "use --json")
     if not args.no_draw and args.out.exists() and not args.out.is_dir():
         inputs.problems.error(Location(str(args.out)), "this is a file", "give --out a folder")
     batched = len(images) > 1 or bool(videos)
     detection = loading.load_detection(
         inputs,
         compute_flags.starter(compute_flags.compute_from(args), console),
-        args.thresh,
+        args.thresh * (FAINTEST if labeller else 1),
         batched=batched,
         most_overlap=args.nms,
     )
@@ -117,7 +118,8 @@ def run(argv: Sequence[str], console: Console) -> int:
             results.json_array(args.json, kinds.DETECTIONS)
         )
         writer = _Writer(args, detection, record or (lambda _: None), paths, console)
-        writer.images(images)
+        with contextlib.closing(labeller) if labeller else contextlib.nullcontext():
+            writer.images(images, labeller)
         for path in videos:
             try:
                 writer.video(path)
@@ -167,12 +169,10 @@ class _Writer:
         self._numbers: dict[str, Iterator[int]] = collections.defaultdict(
             lambda: itertools.count(1)
         )
-        self._labelled: dict[Path, str] = {}
-        self._labels = label_paths.LabelFinder(Problems())
 
-    def images(self, paths: list[str]) -> None:
-        kept = 0
-        for number, (path, pixels, found) in enumerate(self.detection.in_images(paths), 1):
+    def images(self, paths: list[str], labeller: Labeller | None) -> None:
+        for number, (path, pixels, seen) in enumerate(self.detection.in_images(paths), 1):
+            found = self._above_threshold(seen)
             self.record(results.frame_record(number, path, found, self.names))
             self.console.say(
                 "\n".join(
@@ -187,23 +187,26 @@ class _Writer:
                     self._output(path, ".jpg", kinds.PICTURE),
                     draw_detections(pixels, found, self.names),
                 )
-            if self.args.save_labels or self.args.overwrite_labels:
-                kept += not self._save_labels(path, found)
+            if labeller:
+                labeller.save(path, seen)
         if paths and not self.args.no_draw:
             self.console.note(f"The pictures are in {self.args.out}")
-        if kept:
-            self.console.note(f"Kept {kept} existing label files; --overwrite-labels replaces them")
 
     def video(self, path: str) -> None:
         source, number = Video(path), 0
         ending = f".{self.args.video_format}"
         output = None if self.args.no_draw else self._output(path, ending, kinds.VIDEO)
         with video_writer(output, source) if output else contextlib.nullcontext() as write:
-            for number, (_, pixels, found) in enumerate(self.detection.in_video(source), 1):
+            for number, (_, pixels, seen) in enumerate(self.detection.in_video(source), 1):
+                found = self._above_threshold(seen)
                 self.record(results.frame_record(number, path, found, self.names))
                 if write:
                     write(draw_detections(pixels, found, self.names))
         self.console.note(f"{path}: {number} frames" + (f", drawn in {output}" if output else ""))
+
+    def _above_threshold(self, seen: Detections) -> Detections:
+        """The labeller looks below it too."""
+        return selected(seen, seen.scores > self.args.thresh)
 
     def _output(self, source: str, suffix: str, kind: kinds.Kind) -> Path:
         """A name that is neither an input's, nor another output's, nor that of a user's file."""
@@ -220,16 +223,3 @@ class _Writer:
             self.console.note(f"{kept} is not our drawing and is kept, so {path} is written")
         self._taken.add(real)
         return path
-
-    def _save_labels(self, image: str, found: Detections) -> bool:
-        """False if an earlier file is in the way."""
-        path = self._labels.destination(image)
-        if path and (owner := self._labelled.setdefault(path, image)) != image:
-            problem = f"gets no labels, since {path} holds those of {owner}"
-            self.console.warn(Diagnostic(Location(image), problem, "rename one", "warning"))
-            return True
-        if path is None or (os.path.lexists(path) and not self.args.overwrite_labels):
-            return False
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, results.label_text(found), kinds.PLAIN)
-        return True

@@ -16,6 +16,7 @@ from yolojax.cli.console import Console
 from yolojax.data.anchors import average_iou, box_sizes
 from yolojax.diagnostics import Diagnostic, Location, did_you_mean, letters_of
 from yolojax.formats import coco, kinds
+from yolojax.formats.class_names import are_numbered
 from yolojax.formats.outputs import prepare_output, write_text
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.runtime.compute import Compute
@@ -118,6 +119,7 @@ def build_parser() -> Parser:
     add("--backup", metavar="DIR", help="as in `yolojax train`")
     arguments.add_recipe(parser)
     arguments.add_adapt(parser)
+    arguments.add_weights_names(parser)
     arguments.add_overrides(parser)
     arguments.add_tolerance(parser)
     compute_flags.add_compute(parser, trains=True)
@@ -168,7 +170,7 @@ def run_positional_detect(argv: Sequence[str], console: Console) -> int:
         parser.error("the form is: detect CFG WEIGHTS IMAGE")
     sources = _prepare(args, console)
     inputs = Inputs(sources if os.path.isfile(args.data) else replace(sources, data=None), console)
-    if not inputs.has("names") and inputs.classes == len(coco.NAMES):
+    if are_numbered(inputs.names) and inputs.classes == len(coco.NAMES):
         inputs.names = list(coco.NAMES)
     return detector_runs.test(args, inputs, console)
 

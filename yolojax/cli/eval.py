@@ -1,6 +1,5 @@
 """Score weights with Darknet's mAP. With no files named, scores the latest run started here."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -13,13 +12,15 @@ from yolojax.extras import require
 from yolojax.formats import kinds
 from yolojax.formats.outputs import prepare_output, write_json
 from yolojax.inference import loading
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.project.inputs import Inputs, Sources, Split
 from yolojax.project.latest_run import from_latest_run
 from yolojax.report.review import Reviewer
+from yolojax.report.work_list import work_list, write_work_list
 from yolojax.report.writing import write_report
 from yolojax.runtime.compute import Compute
 from yolojax.scoring.coco_map import CocoScorer
 from yolojax.scoring.darknet_map import MapSettings, Score, Tally
+from yolojax.scoring.suspects import Suspects
 
 JSON_VERSION = 1
 
@@ -36,13 +37,8 @@ def build_parser() -> Parser:
         metavar="N",
         help="recall points: 11, 101, or 0 for the area under the curve (0)",
     )
-    add(
-        "--iou-thresh",
-        type=FRACTION,
-        default=0.5,
-        metavar="X",
-        help="IoU above which a detection is right (0.5)",
-    )
+    arguments.add_split(parser)
+    arguments.add_iou_thresh(parser)
     add(
         "--thresh",
         type=FRACTION,
@@ -58,27 +54,31 @@ def build_parser() -> Parser:
     )
     add("--coco", action="store_true", help="add COCO's AP, which is another measure than mAP")
     add("--report", type=Path, metavar="FILE", help="write a web page of curves and mistakes")
+    add(
+        "--review",
+        type=arguments.output(kinds.WORK_LIST),
+        metavar="FILE",
+        help="write a CSV of the labels that are likely to be wrong or missing",
+    )
     compute_flags.add_compute(parser)
     return parser
 
 
 def run(argv: Sequence[str], console: Console) -> None:
     args = (parser := build_parser()).parse(argv)
-    if args.json and args.report and os.path.realpath(args.json) == os.path.realpath(args.report):
-        parser.error("--json and --report name the same file")
+    arguments.check_distinct(parser, args, "json", "report", "review")
     if args.coco:
         require("coco", "--coco")
     if args.report:
         prepare_output(args.report, kinds.PAGE)
     sources = arguments.sources_from(args)
     if not (sources.cfg and sources.data and sources.weights):
-        sources = from_latest_run(sources)
+        sources = from_latest_run(sources, console)
         console.say(f"Scoring {sources.weights} with {sources.cfg} on {sources.data}")
     settings = MapSettings(args.iou_thresh, args.thresh, args.points)
     compute = compute_flags.compute_from(args)
-    evaluate(
-        sources, settings, compute, console, coco=args.coco, json=args.json, report=args.report
-    )
+    outputs = {name: vars(args)[name] for name in ("coco", "json", "report", "review")}
+    evaluate(sources, settings, compute, console, split=args.split, **outputs)
 
 
 def evaluate(
@@ -87,18 +87,21 @@ def evaluate(
     compute: Compute,
     console: Console,
     *,
+    split: Split = "valid",
     coco: bool = False,
     json: Path | None = None,
     report: Path | None = None,
+    review: Path | None = None,
 ) -> tuple[Score, list[str]]:
     """One pass over the images serves every output."""
     inputs = Inputs(sources, console)
     start = compute_flags.starter(compute, console)
-    evaluator, variables = loading.load_evaluation(inputs, settings, start)
-    console.note(inputs.describe("valid", evaluator.valid))
+    evaluator, variables = loading.load_evaluation(inputs, settings, start, split)
+    console.note(inputs.describe(split, evaluator.valid))
     scorer = CocoScorer() if coco else None
     reviewer = Reviewer(evaluator.network.graph.classes, settings) if report else None
-    observers = [each.observe for each in (scorer, reviewer) if each]
+    suspects = Suspects(len(inputs.names)) if report or review else None
+    observers = [each.observe for each in (scorer, reviewer, suspects) if each]
     score = evaluator.evaluate(variables, observers=observers)
     console.score(score, inputs.names)
     coco_score = scorer.score(console.track) if scorer else None
@@ -107,8 +110,12 @@ def evaluate(
     if json:
         extra = {"coco": coco_score._asdict()} if coco_score else {}
         write_json(json, _as_json(score, inputs.names) | extra, kinds.SCORES)
+    tasks = work_list(suspects.ranked(), evaluator.valid, inputs.names) if suspects else []
+    if review:
+        write_work_list(review, tasks)
+        console.note(f"{len(tasks)} labels to check are in {review}, most suspicious first")
     if report and reviewer:
-        write_report(report, inputs, evaluator.valid, reviewer.review(score), coco_score)
+        write_report(report, inputs, evaluator.valid, reviewer.review(score), coco_score, tasks)
         console.note(f"The report is in {report}")
     return score, inputs.names
 

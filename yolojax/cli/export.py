@@ -10,8 +10,9 @@ from yolojax.cli.console import Console
 from yolojax.diagnostics import Location
 from yolojax.extras import require
 from yolojax.formats import kinds
+from yolojax.formats.class_names import are_numbered
 from yolojax.formats.outputs import prepare_output
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.project.inputs import Inputs
 from yolojax.project.latest_run import data_of_run, from_latest_run
 
 
@@ -29,14 +30,14 @@ def build_parser() -> Parser:
 def run(argv: Sequence[str], console: Console) -> None:
     args = build_parser().parse(argv)
     require("onnx", "yolojax export")
-    sources = Sources(args.cfg, args.data, args.weights, args.names, tuple(args.set), args.adapt)
+    sources = arguments.sources_from(args)
     if not (sources.cfg and sources.weights):
-        sources = from_latest_run(sources)
+        sources = from_latest_run(sources, console)
         console.note(f"Exporting {sources.weights} with {sources.cfg}")
     elif not (sources.data or sources.names):
         sources = replace(sources, data=data_of_run(sources.weights))
     inputs = Inputs(sources, console)
-    if inputs.cfg and inputs.names == [str(label) for label in range(len(inputs.names))]:
+    if inputs.cfg and are_numbered(inputs.names):
         problem = "the model's class names will be numbers"
         inputs.problems.warn(Location(inputs.cfg.path), problem, "pass --data or --names")
     network, weights = inputs.for_detection()

@@ -1,12 +1,14 @@
 """Turn a labelled data set into Darknet's files and a fitted cfg, ready to train."""
 
 import argparse
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from yolojax.cfg.build import Cfg
+from yolojax.cfg.build import Cfg, read_cfg
+from yolojax.cfg.edits import usual_length
 from yolojax.cfg.sections import render
 from yolojax.cli import arguments
 from yolojax.cli.arguments import Parser
@@ -19,22 +21,32 @@ from yolojax.extras import command_line
 from yolojax.importing.archives import is_zip, unpacked
 from yolojax.importing.collection import Collection
 from yolojax.importing.formats import FORMATS
-from yolojax.importing.reading import ImportOptions, adapted_cfg, check_split, read_source
+from yolojax.importing.project import cfg_of_project, check_is_project, read_project
+from yolojax.importing.reading import ImportOptions, adapted_cfg, check_split, read_sources
 from yolojax.importing.writing import SPLITS, ProjectFiles
 from yolojax.project.published import backbone_for
+from yolojax.recipes import RECIPES
 from yolojax.runtime.signals import interruptible
+
+DEFAULT_CFG = "yolov4-tiny.cfg"
 
 
 def build_parser() -> Parser:
     parser = Parser("yolojax init", __doc__)
     add = parser.add_argument
     add(
-        "source",
+        "sources",
+        nargs="+",
         metavar="SOURCE",
         help="a folder or .zip of labelled images, or its .json, .xml, .csv, .yaml or .data",
     )
     add("--out", required=True, metavar="DIR", help="the folder to write")
-    add("--cfg", default="yolov4-tiny.cfg", metavar="FILE", help="the cfg to fit (yolov4-tiny.cfg)")
+    add("--add", action="store_true", help="extend the project in DIR, keeping its ids and split")
+    add(
+        "--cfg",
+        metavar="FILE",
+        help=f"the cfg to fit ({DEFAULT_CFG}, or the project's under --add)",
+    )
     arguments.add_overrides(parser)
     add("--images", metavar="DIR", help="the images' folder, if it is not within SOURCE")
     add("--names", metavar="FILE", help="the class names, one per line, in the order wanted")
@@ -63,17 +75,26 @@ def build_parser() -> Parser:
 
 
 def run(argv: Sequence[str], console: Console) -> None:
-    args = build_parser().parse(argv)
-    files = ProjectFiles(Path(os.path.abspath(args.out)), f"{Path(args.cfg).stem}.cfg")
-    if not is_zip(args.source):
-        files.check_place(args.source, args.overwrite)
-        _import(args, files, console)
-        return
-    files.check_inputs([archive := args.source])
-    with interruptible(), unpacked(archive, files.folder, console) as args.source:
-        console.shown_as[args.source], args.copy_images = archive, True
+    args = (parser := build_parser()).parse(argv)
+    if args.add and args.overwrite:
+        parser.error("--add keeps what is there, and --overwrite replaces it: choose one")
+    folder = Path(os.path.abspath(args.out))
+    if args.add:
+        check_is_project(folder)
+    args.cfg = args.cfg or (args.add and cfg_of_project(folder)) or DEFAULT_CFG
+    files = ProjectFiles(folder, f"{Path(args.cfg).stem}.cfg")
+    args.keeps_cfg = args.add and os.path.realpath(args.cfg) == os.path.realpath(files.cfg)
+    files.check_inputs(archives := list(filter(is_zip, args.sources)))
+    with contextlib.ExitStack() as held:
+        if archives:
+            held.enter_context(interruptible())
+        opened = {path: held.enter_context(unpacked(path, folder, console)) for path in archives}
+        console.shown_as |= {inner: path for path, inner in opened.items()}
+        args.sources = [opened.get(source, source) for source in args.sources]
+        args.copied = list(opened.values())
         try:
-            files.check_place(args.source, args.overwrite)
+            for source in args.sources:
+                files.check_place(source, args.overwrite or args.add)
             _import(args, files, console)
         except InputError as error:
             error.args = (console.as_shown(str(error)),)
@@ -81,9 +102,16 @@ def run(argv: Sequence[str], console: Console) -> None:
 
 
 def _import(args: argparse.Namespace, files: ProjectFiles, console: Console) -> None:
-    collection, cfg, sets = _read(args, console)
-    read = (path for item in collection.items for path in (item.image, item.where.file))
-    files.check_inputs([args.source, cfg.path, *read, *filter(None, [args.names])])
+    problems = Problems()
+    tolerance = arguments.sources_from(args).tolerance
+    project = read_project(files.folder, tolerance, problems) if args.add else None
+    own = {id(item) for item in project.items} if project else set()
+    collection, cfg, sets = _read(args, project, problems, console)
+    new = (item for item in collection.items if id(item) not in own)
+    read = (path for item in new for path in (item.image, item.where.file))
+    given = [*args.sources, *[cfg.path] * (not args.keeps_cfg)]
+    files.check_inputs([*given, *read, *filter(None, [None if args.add else args.names])])
+    args.keep_anchors |= args.keeps_cfg  # so that it still suits the weights of earlier runs
     if args.keep_anchors:
         check_anchors(cfg, sets["train"], collection.problems)
     for warning in collection.problems.diagnostics:
@@ -105,18 +133,23 @@ def _import(args: argparse.Namespace, files: ProjectFiles, console: Console) -> 
     console.say(_command(files, cfg, collection.tolerance, scored="valid" in sets))
 
 
-def _read(args: argparse.Namespace, console: Console) -> tuple[Collection, Cfg, dict[str, Dataset]]:
-    """Raises one `InputError` with every problem in the data set and the cfg."""
+def _read(
+    args: argparse.Namespace, project: Collection | None, problems: Problems, console: Console
+) -> tuple[Collection, Cfg, dict[str, Dataset]]:
+    """Raises one `InputError` with every problem in the data sets and the cfg."""
     given = {
         each.name: vars(args)[each.name] for each in fields(ImportOptions) if each.name in args
     }
     options = ImportOptions(**given, tolerance=arguments.sources_from(args).tolerance)
-    problems, collection, cfg = Problems(), None, None
+    collection, cfg = None, None
+    keeps_length = project and args.keeps_cfg and _has_own_length(args, project)
     with problems.collecting():
-        collection = read_source(options, problems, console)
-    counts = (len(collection.names), len(collection.part("train"))) if collection else (0, 0)
+        collection = read_sources(options, project, problems, console)
+    classes, images = (
+        (len(collection.names), len(collection.part("train"))) if collection else (0, 0)
+    )
     with problems.collecting():
-        cfg = adapted_cfg(args.cfg, args.set, *counts, problems)
+        cfg = adapted_cfg(args.cfg, args.set, classes, None if keeps_length else images, problems)
     size, sets = cfg.network.batching.size if cfg else None, {}
     for split in SPLITS:
         if collection and (split == "train" or collection.part(split)):
@@ -126,10 +159,25 @@ def _read(args: argparse.Namespace, console: Console) -> tuple[Collection, Cfg, 
     return collection, cfg, sets
 
 
+def _has_own_length(args: argparse.Namespace, project: Collection) -> bool:
+    """Whether the project's cfg has a length that someone chose, and that --set leaves alone."""
+    usual = usual_length(len(project.names), len(project.part("train")))
+    is_set = any("max_batches" in override for override in args.set)
+    return not is_set and read_cfg(args.cfg).network.schedule.max_batches != usual
+
+
+def _suits_tuned(cfg: Cfg) -> bool:
+    """Unless the cfg names a recipe, or has been given a key that the tuned one would ignore."""
+    RECIPES["tuned"].check(cfg, tuned := Problems())
+    RECIPES["darknet"].check(cfg, darknet := Problems())
+    return not cfg.sections[0].value("recipe") and len(tuned) <= len(darknet)
+
+
 def _command(files: ProjectFiles, cfg: Cfg, tolerance: Tolerance, *, scored: bool) -> str:
     words = ["yolojax", "train", "--cfg", str(files.cfg), "--data", str(files.data)]
     if backbone := backbone_for(cfg.network):
         words += ["--weights", backbone]
+    words += ["--recipe", "tuned"] * _suits_tuned(cfg)
     words += ["--map"] * scored + ["--ignore-exif"] * (not tolerance.exif)
     if tolerance.bad != Tolerance.bad:
         words += ["--max-bad", f"{tolerance.bad:g}"]

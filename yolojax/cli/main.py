@@ -21,6 +21,7 @@ VERBS = {
     "train": "train a cfg on a data set",
     "sweep": "train many settings of a cfg, and rank them",
     "eval": "score weights with Darknet's mAP",
+    "compare": "say whether one run is better than another",
     "detect": "find objects in images, folders or videos",
     "check": "check a cfg, a data set or weights, and print the layers",
     "anchors": "fit anchors to the training boxes",

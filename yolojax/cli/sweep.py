@@ -11,12 +11,15 @@ from yolojax.cli import arguments, compute_flags
 from yolojax.cli.arguments import COUNT, Parser, number
 from yolojax.cli.console import Console
 from yolojax.diagnostics import InputError, Location, Problems, refusal
+from yolojax.display.columns import aligned
+from yolojax.display.listener import NoRepeats
 from yolojax.runtime.signals import Interrupted
-from yolojax.sweep.plan import NoRepeats, Sweep, check_sweep
-from yolojax.sweep.ranking import Standing, conclusions
+from yolojax.sweep.outcome import findings
+from yolojax.sweep.plan import Sweep, check_sweep
+from yolojax.sweep.ranking import Standing
 from yolojax.sweep.search import MOST_SEEDS, Metric, Search, choices, parse_grid
 from yolojax.sweep.search_file import read_search
-from yolojax.sweep.tables import aligned, ranking, tally
+from yolojax.sweep.tables import ranking, tally
 from yolojax.training.options import TrainingOptions
 
 ROWS_SHOWN = 30
@@ -28,6 +31,7 @@ def build_parser() -> Parser:
     add("--cfg", action="append", default=[], metavar="FILE", help="a cfg; repeat it to compare")
     add("--data", required=True, metavar="FILE", help="a Darknet .data file")
     add("--weights", metavar="FILE", help="the .weights file that every trial starts from")
+    arguments.add_weights_names(parser)
     add("--out", required=True, metavar="DIR", help="the sweep's folder, which workers can share")
     _add_search(parser)
     arguments.add_overrides(parser)
@@ -122,7 +126,7 @@ def run(argv: Sequence[str], console: Console) -> None:
             worker.publish()
         console.note("The sweep has stopped. To continue, run the same command again")
         raise
-    _summarise(worker.publish(), sweep, console)
+    _summarise(worker.publish(is_over=True), sweep, console)
     if foreign := study.foreign():
         console.note(
             f"Unfinished in other folders: {', '.join(trial.folder for trial in foreign)}."
@@ -131,7 +135,7 @@ def run(argv: Sequence[str], console: Console) -> None:
 
 
 def _summarise(standings: list[Standing], sweep: Sweep, console: Console) -> None:
-    from yolojax.sweep.store import BEST_CFG, PAGE, RESULTS
+    from yolojax.sweep.store import PAGE, RESULTS
 
     trials = [trial for standing in standings for trial in standing.trials]
     console.say(aligned(ranking(standings[:ROWS_SHOWN], sweep.search)))
@@ -139,9 +143,7 @@ def _summarise(standings: list[Standing], sweep: Sweep, console: Console) -> Non
     if all(trial.outcome.state == "failed" for trial in trials):
         problem = f"every trial failed; the first: {trials[0].outcome.cause}"
         raise refusal(str(sweep.out / RESULTS), problem)
-    console.say("\n".join(conclusions(standings, sweep.search)))
-    for leader in standings[0].finished[:1]:
-        console.say(f"Best: {sweep.out / BEST_CFG}, with weights in {sweep.out / leader.folder}")
+    console.say("\n".join(findings(standings, sweep, is_over=True)))
     console.say(f"See {sweep.out / PAGE} and {sweep.out / RESULTS}")
     if any(trial.outcome.state == "unfinished" for trial in trials):
         console.note("Other workers hold the unfinished trials. The last writes the full results")

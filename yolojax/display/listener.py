@@ -33,3 +33,30 @@ class Listener:
     def has_seen_enough(self) -> bool:
         """Asked after each evaluation in training. True ends the run there, with final weights."""
         return False
+
+
+class NoRepeats(Listener):
+    """A listener that drops repeats, for work that reads the same files several times."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._said: set[str] = set()
+
+    def note(self, text: str) -> None:
+        if self._is_new(text):
+            self._listener.note(text)
+
+    def warn(self, diagnostic: Diagnostic) -> None:
+        if self._is_new(f"{diagnostic.where}: {diagnostic.problem}"):
+            self._listener.warn(diagnostic)
+
+    def track(self, steps: Sequence[int], label: str) -> Iterable[int]:
+        return self._listener.track(steps, label)
+
+    def waiting(self, label: str) -> Generator[None, None, None]:
+        return self._listener.waiting(label)
+
+    def _is_new(self, text: str) -> bool:
+        is_new = text not in self._said
+        self._said.add(text)
+        return is_new

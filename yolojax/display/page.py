@@ -10,6 +10,7 @@ from importlib import resources
 # Control characters, and the surrogates that stand for the bytes of a name that is not UTF-8.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _VOID = ("br", "img", "input", "link", "meta")
+_MOST_COLUMNS_ON_A_PHONE = 4
 _POLICY = "default-src 'none'; img-src 'self' data:; connect-src 'self'; style-src 'unsafe-inline'"
 
 
@@ -50,8 +51,12 @@ def figures(pairs: Iterable[tuple[str, str]], **attributes: object) -> Html:
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], **attributes: object) -> Html:
     """The first column is set to the left, and the others, as numbers, to the right."""
     head = tag("thead", tag("tr", *(tag("th", heading) for heading in headings)))
-    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
-    return tag("div", tag("table", head, body, **attributes), class_="table")
+    stacks, lines = len(headings) > _MOST_COLUMNS_ON_A_PHONE, []
+    for row in rows:
+        cells = zip(row, headings, strict=True)
+        lines.append(tag("tr", *(tag("td", c, data_heading=stacks and h) for c, h in cells)))
+    attributes["class_"] = f"{attributes.get('class_') or ''} {'stacks' * stacks}".strip() or None
+    return tag("div", tag("table", head, tag("tbody", *lines), **attributes), class_="table")
 
 
 def asset(package: str, name: str) -> str:

@@ -1,4 +1,7 @@
-"""A line or scatter chart as inline SVG, styled by `page.css`."""
+"""A line or scatter chart as inline SVG, styled by `page.css`.
+
+Lines stretch with the page. Words and dots are placed in percent, and keep their size.
+"""
 
 import itertools
 import math
@@ -11,8 +14,7 @@ from yolojax.display.page import Html, tag
 Colour = Literal["blue", "red", "green", "amber", "grey"]
 Point = tuple[float, float]
 
-_LEFT, _TOP, _RIGHT, _BOTTOM = 58, 10, 20, 42  # margins
-_MOST_TICKS, _MOST_NAMES = 6, 20
+_MOST_TICKS, _MOST_NAMES = 6, 10
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Series:
 
 
 class Scale:
-    """Places an axis's values between two pixel positions."""
+    """Places an axis's values between two positions."""
 
     def __init__(self, axis: Axis, values: Sequence[float], start: float, end: float) -> None:
         self._log, self._start, self._end = axis.log, start, end
@@ -63,7 +65,7 @@ class Scale:
     def __call__(self, value: float) -> float:
         """A value beyond an end is drawn at that end."""
         share = min(max((self._warp(value) - self._low) / (self._high - self._low), 0), 1)
-        return round(self._start + share * (self._end - self._start), 1)
+        return round(self._start + share * (self._end - self._start), 2)
 
     def ticks(self) -> list[float]:
         low, high = self._low, self._high
@@ -91,7 +93,7 @@ def thinned(iterations: list[int], values: list[float], most: int) -> list[Point
     return points[:: -(len(points) // most + 1)][::-1]
 
 
-def chart(series: Sequence[Series], x: Axis, y: Axis, width: int = 560, height: int = 340) -> Html:
+def chart(series: Sequence[Series], x: Axis, y: Axis, height: int = 340) -> Html:
     """Later series are drawn on top. Points that an axis cannot show, such as NaN, are left out."""
     kept = [
         [
@@ -102,49 +104,55 @@ def chart(series: Sequence[Series], x: Axis, y: Axis, width: int = 560, height: 
         for each in series
     ]
     points = [point for pairs in kept for point, _ in pairs]
-    across = Scale(x, [point[0] for point in points], _LEFT, width - _RIGHT)
-    down = Scale(y, [point[1] for point in points], height - _BOTTOM, _TOP)
+    across = Scale(x, [point[0] for point in points], 0, 100)
+    down = Scale(y, [point[1] for point in points], 100, 0)
     drawn = (
         _draw(each, [((across(a), down(b)), tip) for (a, b), tip in pairs])
         for each, pairs in zip(series, kept, strict=True)
     )
     picture = tag(
         "svg",
-        *_grid(across, down, x.names, width, height),
-        tag("text", x.label, x=(_LEFT + width - _RIGHT) // 2, y=height - 6),
-        tag("text", y.label, x=(_BOTTOM - _TOP - height) // 2, y=13, transform="rotate(-90)"),
+        *_grid(across, down, x.names),
+        tag("text", x.label, x="50%", y="100%", dy=36),
+        tag("text", y.label, y="50%", dy=-46, class_="upwards"),
         *drawn,
-        viewBox=f"0 0 {width} {height}",
+        height=height - 52,
         role="img",
         aria_label=f"{y.label} against {x.label}",
     )
     return tag("figure", picture, _legend(series), class_="chart")
 
 
-def _grid(
-    across: Scale, down: Scale, names: Sequence[str], width: int, height: int
-) -> Iterator[Html]:
-    columns: dict[float, str] = {value: f"{value:,g}" for value in across.ticks()}
+def _stretched(content: Html) -> Html:
+    return tag("svg", content, viewBox="0 0 100 100", preserveAspectRatio="none")
+
+
+def _grid(across: Scale, down: Scale, names: Sequence[str]) -> Iterator[Html]:
+    columns: dict[float, str] = {value: _short(value) for value in across.ticks()}
     if names:
-        columns = dict(list(enumerate(names))[:: len(names) // _MOST_NAMES + 1])
-    rows, floor = down.ticks(), height - _BOTTOM
-    lines = [f"M{across(value):g} {_TOP}V{floor}" for value in columns]
-    lines += [f"M{_LEFT} {down(value):g}H{width - _RIGHT}" for value in rows]
-    yield tag("path", d="".join(lines), class_="grid")
+        columns = dict(list(enumerate(names))[:: (len(names) - 1) // _MOST_NAMES + 1])
+    lines = [f"M{across(value):g} 0V100" for value in columns]
+    lines += [f"M0 {down(value):g}H100" for value in down.ticks()]
+    yield _stretched(tag("path", d="".join(lines), class_="grid"))
     for value, name in columns.items():
-        yield tag("text", name, x=across(value), y=floor + 17)
-    for value in rows:
-        yield tag("text", f"{value:,g}", x=_LEFT - 7, y=down(value), class_="y")
+        yield tag("text", name, x=f"{across(value):g}%", y="100%", dy=17)
+    for value in down.ticks():
+        yield tag("text", _short(value), x=-7, y=f"{down(value):g}%", class_="y")
+
+
+def _short(value: float) -> str:
+    return f"{value / 1000:g}k" if 10**4 <= value < 10**7 else f"{value:,g}"
 
 
 def _draw(series: Series, placed: Sequence[tuple[Point, str]]) -> Html:
     parts = [tag("title", series.name)] if series.name else []
     if series.line:
-        corners = _corners([point for point, _ in placed])
-        parts.append(tag("polyline", points=" ".join(f"{a:g},{b:g}" for a, b in corners)))
+        corners = " ".join(f"{a:g},{b:g}" for a, b in _corners([point for point, _ in placed]))
+        parts.append(_stretched(tag("polyline", points=corners)))
     if series.dots:
         parts += [
-            tag("circle", tip and tag("title", tip), cx=a, cy=b, r=4.5) for (a, b), tip in placed
+            tag("circle", tip and tag("title", tip), cx=f"{a:g}%", cy=f"{b:g}%", r=4.5)
+            for (a, b), tip in placed
         ]
     return tag("g", *parts, style=_paint(series), class_="faint" if series.faint else None)
 

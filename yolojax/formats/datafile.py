@@ -14,7 +14,7 @@ from yolojax.spec.layers import MOST_CHANNELS
 LARGEST_LIST = 1024 * MIB
 MOST_DATA_LINES = 10_000
 
-PATH_KEYS = ("train", "valid", "names", "backup", "results", "difficult", "map")
+PATH_KEYS = ("train", "valid", "test", "names", "backup", "results", "difficult", "map")
 COUNT_KEYS = ("classes", "saveweights", "savelast")
 _KEYS = (*PATH_KEYS, *COUNT_KEYS, "eval", "labels", "top")
 _TRAILING_COMMENT = re.compile(r"\s#.*")

@@ -48,9 +48,10 @@ OTHER_FORMATS = frozenset({
 
 _SCORES = rb'\{\n "version": \d+,\n "map": '
 _CHECK = rb'\{\n "version": \d+,\n "(bflops|train|diagnostics)": '
+_COMPARISON = rb'\{\n "version": \d+,\n "difference": '
 _FRAMES = rb'\[\n(\{"frame_id": \d+, "filename": |\]\n\Z)'
 # Ours of any kind, Darknet's detections, or a placeholder.
-_RESULTS = rb'%s|%s|\s*\[\s*\{\s*"frame_id"|[\s\[\]{}]*\Z' % (_SCORES, _CHECK)
+_RESULTS = rb'%s|%s|%s|\s*\[\s*\{\s*"frame_id"|[\s\[\]{}]*\Z' % (_SCORES, _CHECK, _COMPARISON)
 _PAGE = (
     rb'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="viewport"[^>]*>'
     rb'<meta http-equiv="Content-Security-Policy" content="default-src &#x27;none&#x27;; img-src'
@@ -67,6 +68,7 @@ RUN_NOTE = Kind("the note of the latest run", rb'\{\n "version": \d+,\n "data": 
 INIT_RECORD = Kind("init's record", rb'\{\n "version": \d+,\n "digests": ')
 SCORES = Kind("JSON that eval wrote", _SCORES, _RESULTS, (".json",))
 CHECK = Kind("JSON that check wrote", _CHECK, _RESULTS, (".json",))
+COMPARISON = Kind("JSON that compare wrote", _COMPARISON, _RESULTS, (".json",))
 DETECTIONS = Kind("JSON of detections", _FRAMES, _RESULTS, (".json",))
 COCO_RESULTS = Kind("COCO results", rb'\[\n(\{"image_id": [^\n]*"score": [\d.e-]+\},?\n|\]\n\Z)')
 PICTURE = Kind("a picture that we drew", rb"(\xff\xd8\xff|\x89PNG).{0,64}" + MARK)
@@ -79,5 +81,9 @@ VIDEO = Kind(
 PAGE = Kind("a web page that we wrote", _PAGE, None, (".html", ".htm"))
 ONNX = Kind("an ONNX model that we exported", rb"\x08.\x12\x07yolojax", None, (".onnx",))
 SWEEP_RESULTS = Kind("a sweep's results", rb"(\xef\xbb\xbf)?trial,state,[^\n]*,version\r?\n")
+DOUBTS = Kind("a list of doubtful images", rb"image,reason,version\r\n")
+WORK_LIST = Kind(
+    "a work list that we wrote", rb"suspicion,reason,[^\n]*,version\r\n", None, (".csv",)
+)
 EVENTS = Kind("TensorBoard's events", rb".{0,80}brain\.Event:2.{4}(\Z|.{0,200}train/rate)")
 LOG = Kind("a log that we wrote", MARK)

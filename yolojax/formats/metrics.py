@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,13 @@ class History:
     def series(self, name: str) -> tuple[list[int], list[float]]:
         rows = [row for row in self.rows if row.get(name) is not None]
         return [row["iteration"] for row in rows], [row[name] for row in rows]
+
+    def loss_ceiling(self) -> float | None:
+        """Where to cut a chart off, if early validation or divergence would flatten the rest."""
+        training, validation = self.series("loss")[1], self.series("val_loss")[1]
+        usual = [*training[:1], statistics.median(training or [0])]
+        usual += [statistics.median_low(validation)] if len(validation) > 2 else []
+        return top if max(training + validation, default=0) > (top := 3 * max(usual)) > 0 else None
 
     def averaged_loss(self) -> tuple[list[int], list[float]]:
         iterations, losses = self.series("loss")

@@ -3,7 +3,7 @@
 import itertools
 import os
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -31,13 +31,14 @@ class Weights:
     """`arrays` is in file order. A backbone has only the first layers'.
 
     `other_classes` is the class count of a file made for another one; the convolutions before
-    its heads are then left out.
+    its heads are then in `other_heads` instead.
     """
 
     arrays: Arrays
     seen: int = 0
     version: Version = (0, 2, 5)
     other_classes: int | None = None
+    other_heads: Arrays = field(default_factory=dict)
 
     @property
     def layers(self) -> list[int]:
@@ -83,29 +84,28 @@ def read_weights(path: str, network: Network) -> Weights:
         header, size = file.tell(), os.fstat(file.fileno()).st_size
         tensors, other_classes = _fit(network, path, header, size)
         skipped = _head_inputs(network) if other_classes else []
-        arrays = {}
+        arrays, other_heads = Arrays(), Arrays()
         for index, tensor in tensors:
             values = np.frombuffer(file.read(4 * tensor.size), "<f4")
             _check_values(values, index, tensor, path)
-            if index not in skipped:
-                arrays[array_name(index, tensor.name)] = _from_file(values, tensor.shape)
-    return Weights(arrays, seen, version, other_classes)
+            group = other_heads if index in skipped else arrays
+            group[array_name(index, tensor.name)] = _from_file(values, tensor.shape)
+    return Weights(arrays, seen, version, other_classes, other_heads)
 
 
-def read_whole_weights(path: str, network: Network) -> Weights:
+def check_whole(weights: Weights, path: str, network: Network) -> None:
     """Detection needs every layer."""
-    weights = read_weights(path, network)
     if weights.other_classes:
         problem = (
             f"made for {weights.other_classes} classes, and the cfg has {network.graph.classes}"
         )
-        raise refusal(path, problem, "use the cfg that it was trained with")
+        fix = "use the cfg that it was trained with, or name its classes with --weights-names"
+        raise refusal(path, problem, fix)
     if len(weights.arrays) < len(network.tensors()):
         problem = f"this is a backbone, which ends at layer {weights.layers[-1]} and cannot detect"
         raise refusal(
             path, problem, "train from it first, and use the weights that training writes"
         )
-    return weights
 
 
 def check_header(path: str) -> int:
@@ -157,7 +157,7 @@ def _fit(
         return tensors[: ends.index(size) + 1], None
     expected = ends[-1] if ends else header
     if other := _other_class_count(network, size - expected):
-        return _with_classes(network, other).tensors(), other
+        return resized(network, other).tensors(), other
     sizes = f"the cfg needs {expected:,} bytes and the file has {size:,}"
     if size > expected:
         raise refusal(path, f"too long: {sizes}", "use the cfg that it was trained with")
@@ -171,7 +171,8 @@ def _head_inputs(network: Network) -> list[int]:
     return [i - 1 for i in network.graph.heads if isinstance(layers[i - 1], Convolutional)]
 
 
-def _with_classes(network: Network, classes: int) -> Network:
+def resized(network: Network, classes: int) -> Network:
+    """With the shapes that so many classes call for."""
     layers = list(network.graph.layers)
     for index, head in network.graph.heads.items():
         layers[index] = head = replace(head, classes=classes)
@@ -184,7 +185,7 @@ def _other_class_count(network: Network, surplus_bytes: int) -> int | None:
     """A file's length is linear in the class count, so at most one count explains it."""
     classes = network.graph.classes
     try:
-        larger = _with_classes(network, classes + 1).tensors()
+        larger = resized(network, classes + 1).tensors()
     except SpecError:
         return None
     per_class = 4 * (sum(t.size for _, t in larger) - sum(t.size for _, t in network.tensors()))

@@ -1,13 +1,14 @@
 """A data set as `init` holds it, whichever format it came in."""
 
-import functools
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from yolojax.data.dataset import Tolerance
+from yolojax.data.label_paths import LabelFinder
 from yolojax.diagnostics import Location, Problems, excerpt
+from yolojax.formats.class_names import Places
 from yolojax.formats.datafile import read_names
 from yolojax.formats.labels import Row
 from yolojax.importing.annotations import Annotation
@@ -29,6 +30,19 @@ class Item:
     labelled: bool = True
     rows: list[tuple[Location, Row]] = field(default_factory=list)
     difficult: list[Row] = field(default_factory=list)
+    is_copied: bool = False  # rather than linked to, since it will not stay where it is
+
+    def all_rows(self) -> list[Row]:
+        return [*(row for _, row in self.rows), *self.difficult]
+
+    def renumber(self, places: Places) -> None:
+        """A box whose class has no place is dropped."""
+
+        def moved(row: Row) -> list[Row]:
+            return [] if (place := places[int(row[0])]) is None else [(place, *row[1:])]
+
+        self.rows = [(where, new) for where, row in self.rows for new in moved(row)]
+        self.difficult = [new for row in self.difficult for new in moved(row)]
 
 
 @dataclass
@@ -43,6 +57,9 @@ class Collection:
     lost: set[str] = field(default_factory=set)  # images, each once however many lists name it
     is_drawn: bool = False  # whether we split it
     notes: list[str] = field(default_factory=list)
+    spare_names: list[str] = field(default_factory=list)  # for numbered labels that have none
+    settings: dict[str, str] = field(default_factory=dict)  # further keys for the `.data`
+    _labels: tuple[list[str], dict[str, int]] | None = None
 
     def lose(self, image: str, where: Location, problem: str, fix: str, kind: str) -> None:
         if image not in self.lost:
@@ -55,26 +72,26 @@ class Collection:
         problem = f"the image {name[:300]} is missing"
         self.lose(os.path.normpath(os.path.join(home, name)), where, problem, fix, "missing-image")
 
-    @functools.cached_property
-    def _labels(self) -> dict[str, int]:
-        return {name: label for label, name in reversed(list(enumerate(self.names)))}
-
     def label_of(self, name: str, where: Location) -> int | None:
-        """Call once `names` is settled."""
-        if name not in self._labels:
+        """`names` may be replaced between calls, but not changed in place."""
+        if not self._labels or self._labels[0] is not self.names:
+            self._labels = self.names, {n: i for i, n in reversed(list(enumerate(self.names)))}
+        if (label := self._labels[1].get(name)) is None:
             problem = f"the class {excerpt(name)} is not in --names"
             kind = f"unknown-{name}" if len(self.problems) < 40 else "unknown"
             if self.tolerance.drop_unknown_classes:
                 self.problems.warn(where, f"{problem}, so its box is dropped", "", kind)
             else:
                 self.problems.error(where, problem, "add it, or pass --drop-unknown-classes", kind)
-        return self._labels.get(name)
+        return label
 
     def note_unannotated(self, explained: int = 0) -> None:
         """They may be full of objects, so they are no background."""
         used = {item.image for item in self.items}
         folders = set(map(os.path.dirname, used))
         others = [p for p in self.survey.images if p not in used and os.path.dirname(p) in folders]
+        if self.survey.model_labelled:
+            others = [p for p in others if not LabelFinder(Problems()).find(p)]
         if len(others) > explained:
             self.notes.append(
                 f"{len(others) - explained} images have no annotation and are left out"

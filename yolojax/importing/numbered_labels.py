@@ -4,6 +4,7 @@ import os
 
 from yolojax.data.label_paths import LabelFinder
 from yolojax.diagnostics import Location, Problems
+from yolojax.formats.class_names import are_numbered, listed
 from yolojax.formats.labels import LabelReader, Row
 from yolojax.importing.collection import Collection, is_names_file
 from yolojax.importing.splits import split_lists
@@ -14,6 +15,9 @@ from yolojax.spec.layers import MOST_CHANNELS
 def read_labels(collection: Collection, own_names: list[str], classes: int | None = None) -> None:
     """The user's names rename the data set's own, unless they are those in another order."""
     problems, given = collection.problems, collection.names
+    if collection.spare_names and are_numbered(own_names):
+        own_names = collection.spare_names
+        collection.notes.append(f"The labels name no classes, so they are {listed(own_names)}")
     pairs = list(zip(given, own_names, strict=False))
     reorder = any(new != old and new in own_names for new, old in pairs)
     collection.names = given or own_names

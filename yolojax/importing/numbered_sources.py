@@ -71,7 +71,7 @@ def collect_darknet(paths: Sequence[str], collection: Collection) -> None:
         problem = "the difficult list is not carried over"
         problems.warn(data.entries["difficult"].where, problem, "train from this .data to use it")
     lists: dict[str, str] = {}
-    for key in filter(data.entries.__contains__, ("train", "valid")):
+    for key in filter(data.entries.__contains__, ("train", "valid", "test")):
         if found := finder.find((entry := data.entries[key]).value):
             lists[key] = found
         else:

@@ -13,11 +13,14 @@ from yolojax.cfg.edits import Adaptation
 from yolojax.data.cleaning import BoxCleaner, is_visible
 from yolojax.data.dataset import Dataset, Tolerance
 from yolojax.data.images import ODDITIES, ImageError, inspect_image, read_orientation
-from yolojax.diagnostics import Location, Problems
+from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.display.listener import Listener
+from yolojax.formats.class_names import are_numbered
 from yolojax.formats.datafile import read_names
 from yolojax.importing import sources, splits
 from yolojax.importing.collection import Collection, Item
+from yolojax.importing.joining import join
+from yolojax.importing.model_labels import take_model_labels
 from yolojax.importing.placing import Geometry, place_boxes
 from yolojax.project.inputs import read_project_cfg
 from yolojax.recipes import recipe_of
@@ -30,7 +33,8 @@ _CHUNK = 256
 class ImportOptions:
     """docs/datasets.md explains each."""
 
-    source: str
+    sources: Sequence[str]
+    copied: Sequence[str] = ()  # the sources whose images cannot be linked to
     images: str | None = None
     names: str | None = None
     format: str | None = None
@@ -41,29 +45,61 @@ class ImportOptions:
     tolerance: Tolerance = field(default_factory=Tolerance)
 
 
-def read_source(options: ImportOptions, problems: Problems, listener: Listener) -> Collection:
-    survey = sources.survey_source(options.source, options.images, problems)
-    collection = Collection(survey, options.tolerance, problems)
-    if options.names:
-        collection.names = read_names(options.names, problems)
-    kind, paths = sources.recognise_source(options.source, options.format, collection)
-    listener.note(f"Reading {options.source} as {kind.title}")
+def read_sources(
+    options: ImportOptions, project: Collection | None, problems: Problems, listener: Listener
+) -> Collection:
+    """All the sources as one, after the `project` that they extend."""
+    wanted = read_names(options.names, problems) if options.names else []
+    is_joined = bool(project) or len(options.sources) > 1
+    whole = project
+    for source in options.sources:
+        part = Collection(
+            sources.survey_source(source, options.images, problems), options.tolerance, problems
+        )
+        if is_joined:
+            part.spare_names = wanted or (project.names if project else [])
+        else:
+            part.names = wanted
+        _read_source(source, part, options, listener)
+        for item in part.items:
+            item.is_copied = source in options.copied
+        if is_joined:
+            whole = whole or Collection(part.survey, options.tolerance, problems)
+            _check_named(source, part, whole)
+            join(whole, part, wanted)
+    whole = whole or part
+    splits.draw(whole, options.valid_percent, options.seed)
+    _check_overlap(whole)
+    if whole.is_drawn:
+        _limit_before_the_draw(whole, Location(options.sources[0]))
+    return whole
+
+
+def _check_named(source: str, part: Collection, whole: Collection) -> None:
+    if part.names and whole.names and are_numbered(part.names) != are_numbered(whole.names):
+        problem = "classes are joined by name, and this or an earlier source has only numbers"
+        raise refusal(source, problem, "put a classes.txt in it, or pass --names FILE")
+
+
+def _read_source(
+    source: str, collection: Collection, options: ImportOptions, listener: Listener
+) -> None:
+    survey, may_add_classes = collection.survey, not collection.names
+    kind, paths = sources.recognise_source(source, options.format, collection)
+    listener.note(f"Reading {source} as {kind.title}")
     if next_door := kind.names_each_image and not (survey.images or options.images):
         sources.look_next_door(collection)
     kind.collect(paths, collection)
     if next_door:
         sources.report_next_door(collection)
+    take_model_labels(collection, may_add_classes)
     splits.discount_class_folders(collection)
     _drop_repeats(collection)
     measured = _measure(collection, listener)
     place_boxes(measured, collection, options.sizes_from, options.keep_difficult)
-    _check_lost(collection, Location(options.source))
-    _check_unlabelled(collection, Location(options.source))
-    splits.settle(collection, options.valid_percent, options.seed)
-    _check_overlap(collection)
-    if collection.is_drawn:
-        _limit_before_the_draw(collection, Location(options.source))
-    return collection
+    _check_lost(collection, Location(source))
+    _check_unlabelled(collection, Location(source))
+    splits.settle(collection)
 
 
 def check_split(collection: Collection, split: str, size: Size | None) -> Dataset:
@@ -83,10 +119,13 @@ def check_split(collection: Collection, split: str, size: Size | None) -> Datase
 
 
 def adapted_cfg(
-    name: str, overrides: Sequence[str], classes: int, images: int, problems: Problems
+    name: str, overrides: Sequence[str], classes: int, images: int | None, problems: Problems
 ) -> Cfg:
-    """`classes` is 0 if the data set could not be read; the cfg is checked all the same."""
-    adaptation = Adaptation(classes or 1, images, leave_testing_mode=True)
+    """`classes` is 0 if the data set could not be read; the cfg is checked all the same.
+
+    Without a count of `images`, its schedule stays.
+    """
+    adaptation = Adaptation(classes or 1, images, is_saved=True)
     cfg, _ = read_project_cfg(find_cfg(name), overrides, adaptation, problems)
     recipe_of(cfg.network.graph).check(cfg, problems)
     if classes and cfg.network.graph.classes != classes:

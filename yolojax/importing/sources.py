@@ -48,10 +48,11 @@ def recognise_source(
         present = present[1:] + present[:1]
         if not present or (present == ["folder"] and _unread(sample, ".txt")):
             raise refusal(source, *_nothing_found(survey, sample))
+    if survey.model_labelled and present[:1] == ["folder"]:  # the labeller's own come first
+        present = present[1:] + present[:1]
     name = wanted or next(iter(present), "folder")
-    if not wanted and (
-        others := [o for o in present[1:] if o != "folder" or name in ("coco", "voc")]
-    ):
+    may_mislead = name in ("coco", "voc") and not survey.model_labelled
+    if not wanted and (others := [o for o in present[1:] if o != "folder" or may_mislead]):
         collection.notes.append(f"It holds other labels too: --format {others[0]} reads those")
     if not (paths := _starting_files(name, survey)) and name != "folder":
         raise refusal(source, f"this is not {FORMATS[name].title}", "leave out --format")

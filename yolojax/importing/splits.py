@@ -1,12 +1,15 @@
 """Which images train and which validate: as the data set says, or else by a seeded draw."""
 
 import collections
+import hashlib
+import json
 import os
-import random
 import re
 from collections.abc import Iterable
 
 from yolojax.data.cleaning import is_visible
+from yolojax.data.paths import folded
+from yolojax.formats.class_names import listed
 from yolojax.importing.collection import Collection, Item
 from yolojax.importing.survey import split_named, stem
 
@@ -37,8 +40,8 @@ def discount_class_folders(collection: Collection) -> None:
             item.split = survey.split_of(item.image)
 
 
-def settle(collection: Collection, percent: float, seed: int) -> None:
-    """Leaves every item with a split, at least one with `train`, and no image twice in a split."""
+def settle(collection: Collection) -> None:
+    """Leaves no image twice in a split. Without a validation split, no item has a split yet."""
     loose, notes = collection.part(None), collection.notes
     if not (loose or collection.part("train")):
         loose = collection.items
@@ -53,29 +56,63 @@ def settle(collection: Collection, percent: float, seed: int) -> None:
         notes.append("There is no validation split, so the test split serves as one")
         for item in test:
             item.split = "valid"
-    elif held := _hold_out(collection.items, percent, seed):
-        notes.append(f"Held out {held} of {len(collection.items)} images, with --seed {seed}")
-        collection.is_drawn = True
+    else:
+        for item in collection.items:
+            item.split = None
 
 
-def _hold_out(items: list[Item], percent: float, seed: int) -> int:
-    """Roboflow's variants of one photo stay together, and no class loses its last training box."""
-    groups = collections.defaultdict(list)
-    for item in items:
-        photo, is_variant = _VARIANT.subn("", stem(item.image))
-        groups[photo, "" if is_variant else item.image].append(item)
-    order = [groups[key] for key in sorted(groups)]
-    random.Random(seed).shuffle(order)
-    wanted = max(1, round(len(items) * percent / 100)) if percent else 0
-    left, held = _count(items), 0
-    for group in order:
-        taken = _count(group)
-        if held < wanted and all(left[label] > count for label, count in taken.items()):
+def photo_of(image: str) -> str:
+    """Roboflow's variants of one photo share this name."""
+    return folded(_VARIANT.sub("", stem(image)))
+
+
+def draw(collection: Collection, percent: float, seed: int) -> None:
+    """Give a side to each item that has none. It follows from the image's name and the seed.
+
+    There are two exceptions: no class loses its last training box, and some image validates.
+    """
+    loose, groups = collection.part(None), collections.defaultdict(list)
+    for item in loose:
+        item.split = "train"
+        groups[photo_of(item.image)].append(item)
+    lots = {photo: _lot(photo, seed) for photo in groups}
+    left, lacks_valid = (
+        _count(collection.part("train")),
+        percent > 0 and not collection.part("valid"),
+    )
+    held, exceptions = 0, []
+    for photo in sorted(groups, key=lots.__getitem__):
+        is_due, taken = 100 * lots[photo] < percent, _count(group := groups[photo])
+        is_held = (is_due or lacks_valid) and all(left[label] > n for label, n in taken.items())
+        exceptions += [group[0].image] * (is_held != is_due)
+        if is_held:
             left.subtract(taken)
-            held += len(group)
+            held, lacks_valid = held + len(group), False
             for item in group:
                 item.split = "valid"
-    return held
+    if held:
+        collection.notes.append(f"Held out {held} of {len(loose)} images, with --seed {seed}")
+        collection.is_drawn = True
+    if held and exceptions:
+        collection.notes.append(
+            f"With so few examples, the side of {listed(exceptions)} depends on the other images;"
+            " add more with --add, which keeps it"
+        )
+
+
+def _lot(photo: str, seed: int) -> float:
+    """From 0 to 1. Each ten numbers in a row draw one lot from each tenth, so that numbered
+    images are held out in the very share that was asked for."""
+
+    def uniform(*parts: object) -> float:
+        digest = hashlib.sha256(json.dumps([seed, *parts]).encode()).digest()
+        return int.from_bytes(digest[:6]) / 2**48
+
+    if not (numbered := re.fullmatch(r"(.*)([0-9])([^0-9]*)", photo, re.DOTALL)):
+        return uniform(photo)
+    before, last, after = numbered.groups()
+    order = sorted("0123456789", key=lambda digit: uniform(before, digit, after))
+    return (order.index(last) + uniform(photo)) / 10
 
 
 def _count(items: list[Item]) -> collections.Counter[float]:

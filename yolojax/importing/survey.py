@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from yolojax.data.images import EXTENSIONS
 from yolojax.data.paths import folded
 from yolojax.diagnostics import Location, Problems, excerpt
+from yolojax.formats import doubts
 
 MARK = ".yolojax-init"  # in every folder that `init` has written
 
@@ -72,6 +73,11 @@ class Survey:
 
     def ending(self, *endings: str) -> list[str]:
         return [path for path in self.files if path.lower().endswith(endings)]
+
+    @property
+    def model_labelled(self) -> set[str]:
+        """The folders into which `detect --save-labels` has written."""
+        return set(map(os.path.dirname, self.ending(os.sep + doubts.NAME)))
 
     def learn_classes(self, names: Iterable[str]) -> None:
         """From now on, a folder that is one of several named for classes is no split."""

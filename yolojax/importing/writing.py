@@ -143,7 +143,7 @@ class _Draft:
         for split in SPLITS:
             if items := collection.part(split):
                 self._add_list(split, items, [[row for _, row in item.rows] for item in items])
-                keys += [split] * (split != "test")  # which is no key of a .data
+                keys.append(split)
         valid = collection.part("valid")
         hard = [[row for row in item.difficult if is_visible(row)] for item in valid]
         if any(hard):  # Darknet pairs this list with `valid` line by line
@@ -151,7 +151,8 @@ class _Draft:
             keys.append("difficult")
         self.write_lines("obj.names", collection.names)
         paths = {key: f"{key}.txt" for key in keys} | {"names": "obj.names", "backup": "backup"}
-        lines = (f"{key} = {self.home / name}" for key, name in paths.items())
+        values = {key: str(self.home / name) for key, name in paths.items()} | collection.settings
+        lines = (f"{key} = {value}" for key, value in values.items())
         self.write_lines("obj.data", [f"classes = {len(collection.names)}", *lines])
 
     def write_lines(self, name: str | Path, lines: Iterable[str]) -> None:
@@ -164,14 +165,21 @@ class _Draft:
         (self.folder / inner).mkdir(parents=True)
         paths = [inner / each for each in _file_names(item.image for item in items)]
         for index in self.listener.track(range(len(items)), f"Writing {name}"):
-            self._add_image(items[index].image, self.folder / paths[index])
+            self._add_image(items[index], self.folder / paths[index])
             self.write_lines(paths[index].with_suffix(".txt"), map(_label_line, rows[index]))
         self.write_lines(f"{name}.txt", (str(self.home / path) for path in paths))
 
-    def _add_image(self, image: str, path: Path) -> None:
-        if not self.copy:
+    def _add_image(self, item: Item, path: Path) -> None:
+        image = os.path.realpath(item.image)
+        if item.is_copied and Path(image).is_relative_to(self.home.resolve()):
+            with contextlib.suppress(
+                OSError
+            ):  # it is ours and about to go, so it need not be copied
+                os.link(image, path)
+                return
+        if not (item.is_copied or (self.copy and os.path.exists(image))):
             try:
-                path.symlink_to(os.path.realpath(image))
+                path.symlink_to(image)
                 return
             except OSError:
                 self.listener.note(f"Links cannot be made in {self.home}, so images are copied")

@@ -11,7 +11,7 @@ import numpy as np
 from yolojax.formats import coco
 from yolojax.formats.kinds import Kind
 from yolojax.formats.outputs import atomic_write
-from yolojax.scoring.nms import Detections, edges_of
+from yolojax.scoring.nms import Detections, edges_of, selected
 from yolojax.spec.settings import Size
 
 
@@ -20,7 +20,7 @@ def shown(found: Detections, names: Sequence[str], skipped: Sequence[int] = ()) 
     visible = np.array([not name.startswith("dont_show") for name in names])
     visible[list(skipped)] = False
     kept = visible[found.labels] & np.isfinite(found.boxes).all(1)
-    return Detections(*(part[kept] for part in found))
+    return selected(found, kept)
 
 
 def detection_lines(

@@ -13,17 +13,18 @@ from yolojax.data.paths import Locator
 from yolojax.data.scans import Scans
 from yolojax.diagnostics import InputError, Location, Problems, did_you_mean, excerpt, refusal
 from yolojax.display.listener import Listener
-from yolojax.formats import coco
+from yolojax.formats.class_names import listed, numbered
+from yolojax.formats.class_rows import NEVER, with_classes
 from yolojax.formats.datafile import DataFile, read_datafile, read_names
 from yolojax.formats.text import Entry, near_match
-from yolojax.formats.weights import Weights, read_whole_weights
+from yolojax.formats.weights import Weights, check_whole, read_weights
 from yolojax.project import downloads
-from yolojax.project.published import PUBLISHED
+from yolojax.project.learned_classes import STATE_THEM, ClassChange, LearnedClasses
 from yolojax.project.trained import check_decoding, learned_cfg
 from yolojax.recipes import RECIPES
 from yolojax.spec.network import Network
 
-Split = Literal["train", "valid", "difficult"]
+Split = Literal["train", "valid", "test", "difficult"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Sources:
     overrides: tuple[str, ...] = ()
     adapt: bool = False
     tolerance: Tolerance = field(default_factory=Tolerance)
+    weights_names: str | None = None
 
 
 def read_project_cfg(
@@ -82,12 +84,19 @@ class Inputs:
             with self.problems.collecting():
                 self.data = read_datafile(sources.data, self.problems)
         self._read_names()
+        self.learned = LearnedClasses(
+            sources.weights, sources.weights_names, self.problems, listener
+        )
         if sources.cfg:
             with self.problems.collecting():
                 self.cfg = self._read_cfg(find_cfg(sources.cfg), training)
         if check_classes:
             self._check_class_counts()
-        self.names = self._names or self._default_names()
+        count = self.classes or 0
+        is_own = training or self._names  # a run must not record names that its data never gave
+        self.names = (self._names if is_own else self.learned.default_names(count)) or numbered(
+            count
+        )
 
     @property
     def classes(self) -> int | None:
@@ -104,7 +113,9 @@ class Inputs:
             return self._located.get(key)
         found, entry = None, self.data.entries.get(key)
         locator = Locator([self.data.path], self.problems)
-        if entry is None:
+        if entry is None and key == "test" and (found := self._test_list()):
+            self.listener.note(f"There is no test key, so {found} is used")
+        elif entry is None:
             self.problems.error(
                 Location(self.data.path), f"there is no {key} key", f"add {key} = {key}.txt"
             )
@@ -116,6 +127,11 @@ class Inputs:
             )
         self._located[key] = found
         return found
+
+    def _test_list(self) -> str | None:
+        assert self.data
+        path = os.path.join(os.path.dirname(self.data.path), "test.txt")
+        return path if os.path.isfile(path) else None
 
     def dataset(
         self, split: Split, *, training: bool = False, labelled: bool = True
@@ -167,10 +183,15 @@ class Inputs:
         return downloads.find_weights(self.sources.weights, self.listener)
 
     def for_detection(self) -> tuple[Network, Weights]:
-        """Read the weights, which must be whole, and `conclude`."""
+        """Read the weights, which must be whole, give them the wanted classes, and `conclude`."""
         if self.cfg and self.sources.weights:
             with self.problems.collecting():
-                weights = read_whole_weights(self.weights_file(), self.cfg.network)
+                path, network = self.weights_file(), self.cfg.network
+                weights = read_weights(path, network)
+                if change := self.learned.change(weights, network, self.names):
+                    weights = with_classes(weights, network, change.places, NEVER)
+                    self._report(change, network)
+                check_whole(weights, path, network)
                 learned, heads = (
                     learned_cfg(self.sources.weights, self.cfg),
                     self.cfg.network.graph.heads,
@@ -179,6 +200,21 @@ class Inputs:
         self.conclude()
         assert self.cfg
         return self.cfg.network, weights
+
+    def _report(self, change: ClassChange, network: Network) -> None:
+        where = Location(str(self.sources.weights))
+        problem = f"these weights learned {change}, which are matched by name"
+        if change.new:
+            problem += f"; {listed(change.new)} cannot be detected"
+        if len(change.new) == len(change.wanted):
+            problem = f"these weights learned {change}, and none of {listed(change.wanted)}"
+            raise refusal(where, problem, f"train them first, or if that is wrong, {STATE_THEM}")
+        self.problems.warn(where, problem, STATE_THEM * bool(change.new and change.dropped))
+        if change.dropped and any(
+            getattr(h, "softmax", False) for h in network.graph.heads.values()
+        ):
+            problem = "under softmax, objects of the classes left out may be taken for the others"
+            self.problems.warn(where, problem, "train on the new list, or name every class")
 
     def check_overlap(self, train: Dataset, valid: Dataset) -> None:
         trained = set(map(_identity, train.images))
@@ -201,12 +237,6 @@ class Inputs:
         if self.data and "classes" in self.data.counts:
             self._counts[self.data.entries["classes"].where] = self.data.counts["classes"]
 
-    def _default_names(self) -> list[str]:
-        published = os.path.basename(self.sources.weights or "") in PUBLISHED
-        if published and not self.data and self.classes == len(coco.NAMES):
-            return list(coco.NAMES)
-        return [str(label) for label in range(self.classes or 0)]
-
     def _folder_names(self) -> str | None:
         """Roboflow puts the names inside each split's folder."""
         if not self.data or not (
@@ -219,7 +249,8 @@ class Inputs:
 
     def _read_cfg(self, path: str, training: bool) -> Cfg:
         adaptation = None
-        if self.classes and (self.sources.adapt or is_bundled(path)):
+        adapts = self.sources.adapt or is_bundled(path)
+        if self.classes and (adapts or (not training and self._has_other_classes(path))):
             adaptation = Adaptation(self.classes, self._listed_images() if training else None)
             self.is_adapted = True
         cfg, written = read_project_cfg(path, self.sources.overrides, adaptation, self.problems)
@@ -228,6 +259,15 @@ class Inputs:
                 f"Adapted {os.path.basename(path)} to the data: {', '.join(written)}"
             )
         return cfg
+
+    def _has_other_classes(self, path: str) -> bool:
+        """Whether the cfg is for another number of classes, which can be matched by name."""
+        with Problems().collecting():
+            if self.sources.weights and self._names:
+                cfg, _ = read_edited_cfg(path, self.sources.overrides, None, Problems())
+                count = cfg.network.graph.classes
+                return count != self.classes and self.learned.include_any(self._names, count)
+        return False
 
     def _listed_images(self) -> int:
         with Problems().collecting():  # the scan reports a bad list

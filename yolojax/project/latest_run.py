@@ -6,8 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from yolojax.diagnostics import Problems, refusal
+from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.datafile import read_datafile
+from yolojax.formats.metrics import read_rows
 from yolojax.formats.outputs import write_json
 from yolojax.project.inputs import Sources
 from yolojax.project.run_files import RunFiles, backup_folder
@@ -47,14 +49,14 @@ def read_latest_run() -> LatestRun | None:
         raise refusal(str(NOTE), "the note of the latest run is damaged", fix) from None
 
 
-def from_latest_run(sources: Sources, needs_data: bool = False) -> Sources:
+def from_latest_run(sources: Sources, listener: Listener) -> Sources:
     """Take the files that were not named from beside the weights, from the latest run, or from the
     cfg's backup folder."""
-    beside = RunFiles.of_weights(sources.weights).effective_cfg if sources.weights else None
+    beside = RunFiles.that_wrote(sources.weights).effective_cfg if sources.weights else None
     if beside and not sources.cfg and beside.is_file():
         sources = replace(sources, cfg=str(beside))
     latest = read_latest_run()
-    if sources.cfg and sources.weights and not latest and (sources.data or not needs_data):
+    if sources.cfg and sources.weights and not latest:
         return sources
     stem = RunFiles.stem_of_cfg(sources.cfg) if sources.cfg else None
     if latest and (stem in (None, latest.stem) or sources.weights):
@@ -67,12 +69,24 @@ def from_latest_run(sources: Sources, needs_data: bool = False) -> Sources:
     else:
         problem = f"no training run {f'of {stem} ' if stem else ''}was started from this directory"
         raise refusal(str(Path.cwd()), problem, "name the files with --cfg, --data and --weights")
-    saved = (str(path) for path in map(files.weights, ("final", "last")) if path.exists())
-    if not (weights := sources.weights or next(saved, None)):
-        raise refusal(
-            str(files.weights("last")), "the run has saved no weights yet", "pass --weights"
-        )
+    weights = sources.weights or weights_of_run(files, listener)
     return replace(sources, cfg=sources.cfg or str(files.effective_cfg), data=data, weights=weights)
+
+
+def weights_of_run(files: RunFiles, listener: Listener) -> str:
+    """The final ones, or else the last. It is noted if the best have scored higher."""
+    saved = (path for path in map(files.weights, ("final", "last")) if path.exists())
+    if not (weights := next(saved, None)):
+        problem = "the run has saved no weights yet"
+        raise refusal(str(files.weights("last")), problem, "pass --weights")
+    rows = [row for row in read_rows(files.metrics) if isinstance(row.get("map"), float)]
+    best = max(rows, key=lambda row: row["map"], default=None)
+    if best and best["map"] > rows[-1]["map"] and files.weights("best").exists():
+        listener.note(
+            f"{files.weights('best')} scored higher: an mAP of {best['map']:.4f} at iteration"
+            f" {best['iteration']}, against {rows[-1]['map']:.4f} at {rows[-1]['iteration']}"
+        )
+    return str(weights)
 
 
 def data_of_run(weights: str) -> str | None:

@@ -1,6 +1,8 @@
 """A run's output files: their names, who may write them, and keeping earlier ones."""
 
 import contextlib
+import filecmp
+import glob
 import itertools
 import os
 import re
@@ -17,7 +19,7 @@ from yolojax.formats.datafile import DataFile
 
 _ENDINGS = (
     r"(\d+|last|best|final|ema)\.weights|checkpoint(\.previous)?\.npz"
-    r"|effective\.cfg|metrics\.jsonl|chart\.png|tensorboard"
+    r"|effective\.cfg|classes\.names|page\.html|metrics\.jsonl|chart\.png|tensorboard"
 )
 _MOUNT_POINTS = re.compile(r"/(content/g?drive|mydrive|(mnt|media|Volumes)/[^/]+)(?=/|$)")
 
@@ -42,6 +44,18 @@ class RunFiles:
         """The run that would have written a file of this name."""
         return cls(Path(path).parent, _split(Path(path))[0])
 
+    @classmethod
+    def that_wrote(cls, weights: str) -> "RunFiles":
+        """Like `of_weights`, but weights that a later run started from have stayed in place, and
+        their own run has been set aside with a copy of them."""
+        run, path = cls.of_weights(weights), Path(weights)
+        with contextlib.suppress(OSError, ValueError):
+            if path.stat().st_mtime_ns <= run.effective_cfg.stat().st_mtime_ns:
+                for copy in sorted(run.folder.glob(f"earlier-*/{glob.escape(path.name)}")):
+                    if filecmp.cmp(copy, path, shallow=False):
+                        return cls(copy.parent, run.stem)
+        return run
+
     @staticmethod
     def stem_of_cfg(path: str) -> str:
         """The stem of the run that trains this cfg, or that wrote it as its effective cfg."""
@@ -50,8 +64,11 @@ class RunFiles:
     @classmethod
     def found_in(cls, folder: Path) -> "RunFiles | None":
         """A run that has begun in this folder."""
-        cfg = next(folder.glob("*_effective.cfg"), None)
-        return cls(folder, cls.stem_of_cfg(str(cfg))) if cfg else None
+        return next(iter(cls.all_in(folder)), None)
+
+    @classmethod
+    def all_in(cls, folder: Path) -> list["RunFiles"]:
+        return [cls(folder, cls.stem_of_cfg(str(cfg))) for cfg in folder.glob("*_effective.cfg")]
 
     def is_same(self, other: "RunFiles") -> bool:
         """However the two folders are spelled."""
@@ -71,6 +88,14 @@ class RunFiles:
     @property
     def effective_cfg(self) -> Path:
         return self.path("effective.cfg")
+
+    @property
+    def names(self) -> Path:
+        return self.path("classes.names")
+
+    @property
+    def page(self) -> Path:
+        return self.path("page.html")
 
     @property
     def metrics(self) -> Path:

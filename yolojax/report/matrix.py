@@ -4,11 +4,11 @@ import collections
 import math
 from collections.abc import Sequence
 
-from yolojax.display.page import Html, tag
+from yolojax.display.page import Html, join, table, tag
 from yolojax.report.mistakes import NOTHING
 from yolojax.report.review import Confusion
 
-MOST_CLASSES, MOST_RIVALS = 20, 6
+MOST_CLASSES, MOST_RIVALS, MOST_ON_A_PHONE = 20, 6, 8
 _OTHERS = -2
 
 
@@ -92,5 +92,17 @@ def _matrix(confusion: Confusion, labels: list[int], names: Sequence[str]) -> Ht
 
     head = tag("tr", tag("th", "true ↓  detected →", class_="corner"), *map(heading, order))
     rows = (tag("tr", heading(true), *(cell(true, other) for other in order)) for true in order)
-    table = tag("table", tag("thead", head), tag("tbody", *rows))
-    return tag("div", table, class_="matrix" + " large" * (len(order) <= 8))
+    grid = tag("table", tag("thead", head), tag("tbody", *rows))
+    if len(order) <= MOST_ON_A_PHONE:
+        return tag("div", grid, class_="matrix large")
+    return join([tag("div", grid, class_="matrix"), _commonest(confusion, names)])
+
+
+def _commonest(confusion: Confusion, names: Sequence[str]) -> Html:
+    """In place of a matrix that a phone has no room for."""
+    wrong = collections.Counter({cell: n for cell, n in confusion.items() if cell[0] != cell[1]})
+    rows = (
+        (*("nothing" if label == NOTHING else names[label] for label in cell), f"{count:,}")
+        for cell, count in wrong.most_common(MOST_CLASSES)
+    )
+    return tag("div", table(("True", "Detected as", "Times"), rows), class_="confusions")

@@ -11,15 +11,20 @@ MISS, FALSE_ALARM, HIT = range(3)
 NOTHING = -1  # in place of a class: the truth of a false alarm, or the detection of a miss
 MOST_MARKS = 100
 
-_MARK = np.dtype([("kind", "i1"), ("label", "i4"), ("box", "f4", 4), ("score", "f4")])
+# `rival` is the class of the other half of a confusion.
+_MARK = np.dtype(
+    [("kind", "i1"), ("label", "i4"), ("rival", "i4"), ("box", "f4", 4), ("score", "f4")]
+)
 
 
 class Verdict(NamedTuple):
-    """`confusion` has rows of (true class, detected class, count). `marks` are boxes to draw."""
+    """`confusion` has rows of (true class, detected class, count). `marks` are those of the
+    image's `boxes` that are drawn."""
 
     number: int
     confusion: np.ndarray
     marks: np.ndarray
+    boxes: int
 
     def mistakes(self, label: int | None = None) -> tuple[int, int]:
         """Misses and false alarms, of one class or all. A wrong class is one of each."""
@@ -42,12 +47,15 @@ def judge(image: ScoredImage, settings: MapSettings) -> Verdict:
         )
     misses = _marks(MISS, true_labels[missed], image.truths[missed, 1:], 0)
     detections = _marks(np.where(hit, HIT, FALSE_ALARM), labels, boxes, scores)
-    pairs = np.vstack(
-        [np.c_[labels[hit], labels[hit]], _pair_up(misses, detections[~hit], settings.iou_thresh)]
-    )
+    _pair_up(misses, detections, settings.iou_thresh)
+    unpaired = misses["label"][misses["rival"] == NOTHING]
+    true = np.where(hit, labels, detections["rival"])
+    pairs = np.vstack([np.c_[true, labels], np.c_[unpaired, np.full(len(unpaired), NOTHING)]])
     cells, counts = np.unique(pairs, axis=0, return_counts=True)
     marks = _thinned(np.concatenate([misses, detections]))
-    return Verdict(image.number, np.c_[cells, counts].astype(np.int32), marks)
+    return Verdict(
+        image.number, np.c_[cells, counts].astype(np.int32), marks, len(misses) + len(hit)
+    )
 
 
 def _marks(
@@ -55,23 +63,23 @@ def _marks(
 ) -> np.ndarray:
     marks = np.zeros(len(labels), _MARK)
     marks["kind"], marks["label"], marks["box"], marks["score"] = kind, labels, boxes, scores
+    marks["rival"] = NOTHING
     return marks
 
 
-def _pair_up(misses: np.ndarray, alarms: np.ndarray, iou_thresh: float) -> np.ndarray:
-    """(true, detected) classes. A miss takes the best free false alarm of another class on it."""
-    true, unpaired = np.full(len(alarms), NOTHING), []
-    for label, box in zip(misses["label"], misses["box"], strict=True):
-        free = (true == NOTHING) & (alarms["label"] != label)
-        if (on_it := free & (overlap(box, alarms["box"]) > iou_thresh)).any():
-            true[on_it.argmax()] = label
-        else:
-            unpaired.append((label, NOTHING))
-    return np.vstack([np.c_[true, alarms["label"]], np.array(unpaired, int).reshape(-1, 2)])
+def _pair_up(misses: np.ndarray, detections: np.ndarray, iou_thresh: float) -> None:
+    """Sets `rival`. A miss takes the best free false alarm of another class on it."""
+    for miss in misses:
+        free = (detections["kind"] == FALSE_ALARM) & (detections["rival"] == NOTHING)
+        free &= detections["label"] != miss["label"]
+        if (on_it := free & (overlap(miss["box"], detections["box"]) > iou_thresh)).any():
+            detections["rival"][on_it.argmax()] = miss["label"]
+            miss["rival"] = detections["label"][on_it.argmax()]
 
 
 def _thinned(marks: np.ndarray) -> np.ndarray:
-    """In a crowd, classes and kinds take turns, so that a rare mistake is still drawn."""
+    """In a crowd, classes and kinds take turns, so that a rare mistake is still drawn. Confusions
+    come first, with both their halves."""
     marks = marks[np.isfinite(marks["box"]).all(1)]
-    turns = ranks_within(3 * marks["label"] + marks["kind"])
+    turns = ranks_within(3 * marks["label"] + marks["kind"]) * (marks["rival"] == NOTHING)
     return marks[np.lexsort((marks["kind"], turns))[:MOST_MARKS]]

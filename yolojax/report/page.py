@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from yolojax.display.coco_lines import coco_figures
 from yolojax.display.page import Html, asset, figures, join, page, section, table, tag
 from yolojax.display.svg_chart import Axis, Colour, Series, chart
+from yolojax.formats.class_names import listed
 from yolojax.report import matrix
-from yolojax.report.pictures import KINDS
+from yolojax.report.pictures import key
 from yolojax.report.review import RECALLS, THRESHOLDS, Findings, Review
 from yolojax.scoring.coco_map import CocoScore
 
@@ -23,12 +24,15 @@ def report_page(
     review: Review,
     coco: CocoScore | None,
     pictures: Mapping[int, Html],
+    suspects: Html,
 ) -> str:
     settings = review.settings
     summary = (
         f"{origin}: {review.images:,} images, {review.overall.tally.truths:,} boxes. A detection"
         f" counts above a score of {settings.thresh:g}, and is right above an IoU of"
         f" {settings.iou_thresh:g}."
+        + f" AP is the mean precision at {settings.points} recalls (--points)."
+        * bool(settings.points)
     )
     options = (tag("option", names[label], value=label) for label in review.classes)
     chooser = tag("select", tag("option", "All classes", value="all"), *options, id="class")
@@ -42,8 +46,9 @@ def report_page(
         tag("div", *_curves(review, views, names), class_="columns"),
         tag("div", _confusion(review, names), _class_table(review, names), class_="columns wide"),
         _gallery(views, pictures),
-        style=asset("yolojax.report", "report.css"),
-        script=asset("yolojax.report", "report.js"),
+        suspects,
+        style=asset("yolojax.report", "pictures.css") + asset("yolojax.report", "report.css"),
+        script=asset("yolojax.report", "pictures.js") + asset("yolojax.report", "report.js"),
     )
 
 
@@ -61,10 +66,13 @@ def _views(parts: Mapping[int | None, Html]) -> Html:
 def _figures(review: Review, label: int | None, findings: Findings) -> Html:
     tally, best, settings = findings.tally, findings.best(), review.settings
     measure, at = "mAP" if label is None else "AP", f"at {settings.thresh:g}"
+    at_best = findings.at(best[0]) if best else None
     return figures(
         [
             (f"Darknet {measure}@{settings.iou_thresh:.2f}", f"{findings.ap:.4f}"),
             ("Best threshold", f"{best[0]:.2f}" if best else "none"),
+            ("Precision at best", f"{at_best.precision:.3f}" if at_best else "none"),
+            ("Recall at best", f"{at_best.recall:.3f}" if at_best else "none"),
             (f"F1 {at}", f"{tally.f1:.3f}"),
             (f"Precision {at}", f"{tally.precision:.3f}"),
             (f"Recall {at}", f"{tally.recall:.3f}"),
@@ -81,14 +89,32 @@ def _curves(
     curves = {label: _precision_curves(review, label, names) for label in views}
     yield section(
         "Precision against recall",
-        "The area under a curve is its AP. A class with no boxes counts as 0.",
+        f"The area under a curve is {'close to ' * bool(review.settings.points)}its AP."
+        " A class with no boxes counts as 0.",
         _views({label: chart(series, *axes, height=300) for label, series in curves.items()}),
     )
     yield section(
         "F1 against threshold",
         "A higher threshold gives fewer false alarms and more misses.",
         _views({label: _f1_chart(findings) for label, findings in views.items()}),
+        _slider(views),
     )
+
+
+def _slider(views: Mapping[int | None, Findings]) -> Html:
+    """`report.js` reads the figures at any of `THRESHOLDS` from these counts."""
+    tallies = {
+        _key(label): {
+            "truths": findings.tally.truths,
+            "counts": findings.counts.tolist(),
+            "best": (findings.best() or [0.25])[0],
+        }
+        for label, findings in views.items()
+    }
+    steps = {"min": THRESHOLDS[0], "max": THRESHOLDS[-1], "step": THRESHOLDS[0]}
+    data = json.dumps(tallies, separators=(",", ":"))
+    slider = tag("input", type="range", id="thresh", **steps, data_tallies=data)
+    return tag("div", tag("label", "Threshold", slider), tag("output", id="reading"), id="slider")
 
 
 def _precision_curves(review: Review, label: int | None, names: Sequence[str]) -> list[Series]:
@@ -135,7 +161,9 @@ def _confusion(review: Review, names: Sequence[str]) -> Html:
 
 
 def _class_table(review: Review, names: Sequence[str]) -> Html:
-    rows = (
+    """The weakest first. A class with no boxes has an AP of 0 that says nothing of the model."""
+    ranked = sorted(review.classes.items(), key=lambda pair: (pair[1].ap, -pair[1].tally.fp))
+    rows = [
         (
             tag("button", names[label], value=label),
             f"{each.ap:.3f}",
@@ -144,10 +172,25 @@ def _class_table(review: Review, names: Sequence[str]) -> Html:
             f"{each.tally.fp:,}",
             f"{best[0]:.2f}" if (best := each.best()) else "–",
         )
-        for label, each in review.classes.items()
-    )
+        for label, each in ranked
+        if each.tally.truths
+    ]
     headings = ("Class", "AP", "Boxes", "Misses", "False alarms", "Best thresh")
-    return section("Classes", "Choose one to see it alone.", table(headings, rows), id="classes")
+    parts = [table(headings, rows, id="with-boxes")] if rows else []
+    if len(rows) < len(names):
+        parts.append(
+            tag("h3", f"With no boxes: {len(names) - len(rows)}, each counted as 0 in mAP")
+        )
+    if alarms := [
+        (tag("button", names[label], value=label), f"{each.tally.fp:,}")
+        for label, each in ranked
+        if not each.tally.truths
+    ]:
+        parts.append(table(("Class", "False alarms"), alarms, id="without-boxes"))
+    if absent := [name for label, name in enumerate(names) if label not in review.classes]:
+        parts.append(tag("p", f"Never detected either: {listed(absent)}.", class_="note"))
+    explanation = "Choose one to see it alone, or a heading to sort by it."
+    return section("Classes", explanation, tag("div", *parts, class_="lists"), id="classes")
 
 
 def _gallery(views: Mapping[int | None, Findings], pictures: Mapping[int, Html]) -> Html:
@@ -171,11 +214,12 @@ def _gallery(views: Mapping[int | None, Findings], pictures: Mapping[int, Html])
         for label, findings in views.items()
         if not lists[_key(label)]
     }
-    key = (tag("span", tag("i"), words, class_=style) for style, words in KINDS.values())
     return section(
         "Worst images",
         "Those with the most misses and false alarms. Click one to enlarge it, with every name.",
-        tag("div", *key, class_="key"),
+        key(),
         _views(excuses),
-        tag("div", *pictures.values(), id="gallery", data_lists=json.dumps(lists)),
+        tag(
+            "div", *pictures.values(), id="gallery", class_="pictures", data_lists=json.dumps(lists)
+        ),
     )

@@ -1,57 +1,132 @@
-"""The report's pictures. Boxes lie over a small copy of the image, so a filter can hide them."""
+"""Pictures with boxes over them. The boxes are apart from the image, so a filter can hide them, and
+are placed in percent, so their captions keep their size on any screen."""
 
 import base64
+import contextlib
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
 
-from yolojax.data.images import Pixels
+from yolojax.data.dataset import Dataset
+from yolojax.data.images import ImageError, Pixels, read_image
+from yolojax.diagnostics import Diagnostic, Location
+from yolojax.display.listener import Listener
 from yolojax.display.page import Html, tag
-from yolojax.report.mistakes import FALSE_ALARM, HIT, MISS
+from yolojax.report.mistakes import FALSE_ALARM, HIT, MISS, NOTHING, Verdict
+from yolojax.runtime.compute import usual_workers
+from yolojax.runtime.pipeline import map_ahead
 from yolojax.scoring.nms import edges_of
 
-KINDS = {MISS: ("miss", "missed"), FALSE_ALARM: ("alarm", "false alarm"), HIT: ("hit", "found")}
+Subject = TypeVar("Subject")
 
-_SIDE = 384
-_FRAME = 384, 288  # of the drawing's units, so that captions have one size in every picture
+KINDS = {MISS: ("miss", "missed"), FALSE_ALARM: ("alarm", "false alarm"), HIT: ("hit", "found")}
+LARGE, USUAL, SMALL = 1280, 640, 320  # the longer side, in pixels
+
 _LONGEST_CAPTION = 24
 
 
-def picture(path: str, pixels: Pixels, marks: np.ndarray, names: Sequence[str]) -> Html:
+class Box(NamedTuple):
+    """`box` is in fractions of the picture. It is shown in the views of `classes`."""
+
+    style: str
+    box: np.ndarray
+    caption: str = ""
+    is_caption_inside: bool = False
+    classes: Sequence[int] = ()
+
+
+def drawn(
+    subjects: Iterable[tuple[int, Subject]],
+    draw: Callable[[Subject, str, Pixels], Html],
+    room: int,
+    dataset: Dataset,
+    listener: Listener,
+) -> list[tuple[Subject, Html]]:
+    """As many as fit in `room` bytes. Each subject comes with the index of its image."""
+
+    def one(job: tuple[int, Subject]) -> tuple[Subject, Html] | None:
+        path = dataset.images[job[0]]
+        try:
+            return job[1], draw(job[1], path, read_image(path, exif=dataset.exif))
+        except ImageError as error:
+            problem = f"the image {error} now, and is not on the page"
+            listener.warn(Diagnostic(Location(path), problem, "check the drive", "warning"))
+            return None
+
+    kept = []
+    with contextlib.closing(map_ahead(one, subjects, 4, min(usual_workers(), 4))) as results:
+        for subject, markup in filter(None, results):
+            if (room := room - len(markup.encode())) < 0:
+                break
+            kept.append((subject, markup))
+    return kept
+
+
+def scene(pixels: Pixels, side: int, boxes: Iterable[Box]) -> Html:
+    """Later boxes are on top. An image that was shrunk is never shown larger than it now is."""
     image = Image.fromarray(pixels)
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((side, side))
     # A small image is shown enlarged, which would enlarge its artefacts too.
-    quality = 50 if max(image.size) == _SIDE else 85
-    image.save(encoded := io.BytesIO(), "WEBP", quality=quality)
-    size = np.array(image.size) * np.divide(_FRAME, image.size).min()
+    image.save(encoded := io.BytesIO(), "WEBP", quality=60 if max(image.size) >= USUAL else 80)
     source = "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
-    marks = marks[np.argsort(-marks["kind"], kind="stable")]  # mistakes on top
-    edges = (edges_of(marks["box"]).clip(0, 1) * np.tile(size, 2)).round().astype(int).tolist()
-    drawing = tag(
-        "svg",
-        tag("image", href=source, width=round(size[0]), height=round(size[1])),
-        *(
-            _box(mark, box, names[mark["label"]], size[0])
-            for mark, box in zip(marks, edges, strict=True)
-        ),
-        viewBox=f"0 0 {size[0]:.1f} {size[1]:.1f}",
+    shape = image.width / image.height
+    widest = image.width * max(1, USUAL / max(image.size))
+    photo = tag("image", href=source, width="100%", height="100%", preserveAspectRatio="none")
+    picture = tag(
+        "svg", photo, *map(_box, boxes), style=f"--shape:{shape:.4f};--widest:{widest:.0f}px"
     )
-    caption = tag("figcaption", tag("b", os.path.basename(path), title=path), tag("span"))
-    return tag("figure", drawing, caption, tabindex=0)
+    return tag("div", picture, class_="scene")
 
 
-def _box(mark: np.void, edges: list[int], name: str, width: float) -> Html:
-    """Only mistakes get a caption."""
-    (left, top, right, bottom), kind = edges, int(mark["kind"])
-    parts = [tag("path", d=f"M{left} {top}H{right}V{bottom}H{left}z")]
-    if kind != HIT:
-        text = name if len(name) <= _LONGEST_CAPTION else name[: _LONGEST_CAPTION - 1] + "…"
-        text += f" {mark['score']:.2f}" * (kind == FALSE_ALARM)
-        # Above for one kind and below for the other, since a wrong class puts both on one object.
-        line = max(top - 3, 10) if kind == FALSE_ALARM else bottom - 3
-        x, anchor = (left + 2, None) if left < width * 0.7 else (right - 2, "end")
-        parts.append(tag("text", text, x=x, y=line, text_anchor=anchor))
-    return tag("g", *parts, class_=KINDS[kind][0], data_of=int(mark["label"]))
+def _box(box: Box) -> Html:
+    left, top, right, bottom = 100 * edges_of(box.box[None])[0].clip(0, 1)
+    sides = {"x": left, "y": top, "width": right - left, "height": bottom - top}
+    parts = [tag("rect", **{name: f"{value:.1f}%" for name, value in sides.items()})]
+    if box.caption:
+        x, anchor = (left, None) if left < 55 else (right, "end")
+        y = bottom if box.is_caption_inside else top
+        place = {"x": f"{x:.1f}%", "y": f"{y:.1f}%", "dx": -2 if anchor else 2}
+        parts.append(tag("text", box.caption, **place, dy=-4 if y > 7 else 13, text_anchor=anchor))
+    return tag("g", *parts, class_=box.style, data_of=" ".join(map(str, box.classes)) or None)
+
+
+def short(name: str) -> str:
+    return name if len(name) <= _LONGEST_CAPTION else name[: _LONGEST_CAPTION - 1] + "…"
+
+
+def boxes_of(verdict: Verdict, names: Sequence[str]) -> list[Box]:
+    """Only mistakes get a caption. A wrong class puts two on one object, so they lie apart."""
+
+    def box(mark: np.void) -> Box:
+        kind, classes = int(mark["kind"]), {int(mark["label"]), int(mark["rival"])} - {NOTHING}
+        caption = short(names[mark["label"]]) + f" {mark['score']:.2f}" * (kind == FALSE_ALARM)
+        return Box(
+            KINDS[kind][0], mark["box"], caption * (kind != HIT), kind == MISS, sorted(classes)
+        )
+
+    return list(map(box, verdict.marks[np.argsort(-verdict.marks["kind"], kind="stable")]))
+
+
+def path_text(path: str) -> Html:
+    """One click selects all of it."""
+    name = os.path.basename(path)
+    return tag("code", path.removesuffix(name), tag("b", name), class_="path")
+
+
+def left_out(verdict: Verdict) -> str:
+    shown = len(verdict.marks)
+    return (
+        tag("em", f"Only {shown} of {verdict.boxes:,} boxes are drawn")
+        if shown < verdict.boxes
+        else ""
+    )
+
+
+def key(kinds: Iterable[tuple[str, str]] = KINDS.values()) -> Html:
+    return tag(
+        "div", *(tag("span", tag("i"), words, class_=style) for style, words in kinds), class_="key"
+    )

@@ -1,12 +1,26 @@
-"use strict";
-const MOST_CAPTIONS = 8;
-const chooser = document.getElementById("class");
-const gallery = document.getElementById("gallery");
+const [chooser, gallery, slider] = ["class", "gallery", "thresh"].map((id) => document.getElementById(id));
 const lists = JSON.parse(gallery.dataset.lists);
+const tallies = JSON.parse(slider.dataset.tallies);
 const pictures = [...gallery.children];
-const buttons = document.querySelectorAll("#classes button");
+const buttons = document.querySelectorAll("#classes td button");
 
-const count = (number, one, many) => `${number} ${number === 1 ? one : many}`;
+const count = (number, one, many) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
+
+function filter(parts, key) {
+  for (const part of parts) {
+    part.toggleAttribute("hidden", key !== "all" && !part.dataset.of.split(" ").includes(key));
+  }
+}
+
+function readOff() {
+  const { truths, counts } = tallies[chooser.value];
+  const [right, wrong] = counts[Math.round(100 * slider.value) - 1];
+  const share = (part, whole) => (part / Math.max(whole, 1)).toFixed(3);
+  document.getElementById("reading").textContent =
+    `At ${Number(slider.value).toFixed(2)}: precision ${share(right, right + wrong)},` +
+    ` recall ${share(right, truths)}, F1 ${share(2 * right, right + wrong + truths)};` +
+    ` ${count(truths - right, "miss", "misses")}, ${count(wrong, "false alarm", "false alarms")}`;
+}
 
 function show(key) {
   chooser.value = key;
@@ -16,30 +30,41 @@ function show(key) {
     const picture = pictures[place];
     picture.querySelector("figcaption span").textContent =
       `${count(misses, "miss", "misses")}, ${count(alarms, "false alarm", "false alarms")}`;
-    for (const box of picture.querySelectorAll("[data-of]")) {
-      box.toggleAttribute("hidden", key !== "all" && box.dataset.of !== key);
-    }
-    const captions = picture.querySelectorAll("g:not([hidden]) text").length;
-    picture.classList.toggle("crowded", captions > MOST_CAPTIONS);
+    filter(picture.querySelectorAll("[data-of]"), key);
+    thinCaptions(picture);
     return picture;
   }));
+  filter(document.querySelectorAll("#suspects figure"), key);
+  slider.value = tallies[key].best;
+  readOff();
+}
+
+function sortBy(heading) {
+  const rising = heading.getAttribute("aria-sort") !== "ascending";
+  for (const other of heading.parentNode.children) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", rising ? "ascending" : "descending");
+  const text = (row) => row.cells[heading.cellIndex].textContent;
+  const number = (row) => Number(text(row).replaceAll(",", "")) || 0;
+  const order = (a, b) => (heading.cellIndex ? number(a) - number(b) : text(a).localeCompare(text(b)));
+  const body = heading.closest("table").tBodies[0];
+  body.append(...[...body.rows].sort((a, b) => (rising ? order(a, b) : order(b, a))));
 }
 
 chooser.onchange = () => {
   show(chooser.value);
   const row = document.querySelector('[aria-pressed="true"]')?.closest("tr");
-  row?.closest(".table").scrollTo(0, row.offsetTop - 2 * row.offsetHeight);
+  row?.closest(".lists").scrollTo(0, row.closest("table").offsetTop + row.offsetTop - 2 * row.offsetHeight);
 };
+slider.oninput = readOff;
 for (const button of buttons) {
   button.onclick = () => show(button.value === chooser.value ? "all" : button.value);
 }
-for (const picture of pictures) {
-  picture.onclick = () => {
-    picture.classList.toggle("enlarged");
-    picture.scrollIntoView({ block: "nearest" });
-  };
-  picture.onkeydown = (event) => event.key === "Enter" && picture.click();
+for (const heading of document.querySelectorAll("#classes th")) {
+  heading.tabIndex = 0;
+  heading.onclick = () => sortBy(heading);
+  heading.onkeydown = (event) => event.key === "Enter" && sortBy(heading);
 }
+document.querySelector("#with-boxes th:nth-child(2)")?.setAttribute("aria-sort", "ascending");
 // On a reload or a return, the browser restores the choice just before this event.
 addEventListener("pageshow", () => show(chooser.value));
 show("all");

@@ -37,6 +37,9 @@ class Findings:
     def tallies(self) -> list[Tally]:
         return [Tally(self.tally.truths, tp, fp) for tp, fp in self.counts.tolist()]
 
+    def at(self, threshold: float) -> Tally:
+        return self.tallies()[int(np.abs(THRESHOLDS - threshold).argmin())]
+
     def best(self) -> tuple[float, float] | None:
         """The threshold with the highest F1, and that F1. Of equals, the middle one is safest."""
         f1 = np.array([tally.f1 for tally in self.tallies()])

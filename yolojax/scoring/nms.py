@@ -28,6 +28,10 @@ class Detections(NamedTuple):
     scores: np.ndarray
 
 
+def selected(found: Detections, rows: np.ndarray) -> Detections:
+    return Detections(*(part[rows] for part in found))
+
+
 def edges_of(boxes: np.ndarray) -> np.ndarray:
     """Left, top, right and bottom."""
     centres, halves = boxes[:, :2].astype(float), boxes[:, 2:] / 2

@@ -5,35 +5,37 @@ from collections.abc import Callable, Sequence
 
 from yolojax.display.page import Html, figures, page, section, table, tag
 from yolojax.display.svg_chart import Axis, Colour, Point, Series, chart
-from yolojax.sweep.ranking import METRIC_NAMES, Standing, TrialResult, conclusions
+from yolojax.sweep.ranking import METRIC_NAMES, Standing, TrialResult, has_winner
 from yolojax.sweep.search import Choices, Search
 from yolojax.sweep.tables import figure, ranking, tally
 
 MOST_CURVES = 100  # settings
 
 _COLOURS: tuple[Colour, ...] = ("red", "blue", "green", "amber")
-_ROOM_FOR_LABELS = 64  # characters, along an axis
+_ROOM_FOR_LABELS = 36  # characters, along an axis on a phone
 _STYLE = """
-.table td { overflow-wrap: break-word; }
 #verdict p { margin: 4px 0 0; overflow-wrap: anywhere; }
-#ranking tbody tr:first-child { font-weight: 600; }
+#ranking.won tbody tr:first-child { font-weight: 600; }
 #trials :is(th, td):last-child { text-align: left; }
-#trials td:first-child { white-space: nowrap; }
 #effects .columns { grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)); }
 """
 
 
-def sweep_page(title: str, standings: Sequence[Standing], search: Search) -> str:
+def sweep_page(
+    title: str, standings: Sequence[Standing], search: Search, findings: Sequence[str]
+) -> str:
     trials = [trial for standing in standings for trial in standing.trials]
     metric, scored = METRIC_NAMES[search.metric], [each for each in standings if each.values]
+    wins = has_winner(standings, search.metric)
     tiles = [
-        (f"Leader's {metric}", figure(scored[0].mean) if scored else "none"),
+        (
+            f"Leader's {metric}" if wins else f"Best {metric}".replace(" best", ""),
+            figure(scored[0].mean) if scored else "none",
+        ),
         ("Settings", str(len(standings))),
         ("Trials", str(len(trials))),
         ("Minutes of training", f"{sum(trial.outcome.seconds for trial in trials) / 60:.1f}"),
     ]
-    findings = [f"Best: {search.describe(each.setting)}" for each in scored[:1]]
-    findings += conclusions(standings, search)
     headings, *rows = ranking(standings, search)
     spread = "The spread is the standard deviation over seeds." if "spread" in headings else ""
     return page(
@@ -41,7 +43,9 @@ def sweep_page(title: str, standings: Sequence[Standing], search: Search) -> str
         tag("h1", title),
         figures(tiles),
         section("Result", "", *(tag("p", text) for text in findings), id="verdict"),
-        section("Ranking", spread, table(headings, rows, id="ranking")),
+        section(
+            "Ranking", spread, table(headings, rows, id="ranking", class_="won" if wins else None)
+        ),
         _curves(standings, search),
         _effects(scored, search) if scored else "",
         section("Trials", tally(trials), _trials(standings, search)),

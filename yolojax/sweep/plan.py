@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import math
 import os
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from yolojax.cfg.bundled import find_cfg
 from yolojax.cfg.sections import read_sections, render
 from yolojax.data.scans import Scans
 from yolojax.diagnostics import Diagnostic, InputError, Problems, refusal
-from yolojax.display.listener import Listener
+from yolojax.display.listener import Listener, NoRepeats
 from yolojax.project import downloads
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.recipes import recipe_of
@@ -25,30 +24,6 @@ from yolojax.training.plan import Plan, plan_training
 
 MOST_PROBES = 500
 MOST_ERRORS = 20
-
-
-class NoRepeats(Listener):
-    """A listener that drops repeats, so that a sweep prints each note and warning once."""
-
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-        self._said: set[str] = set()
-
-    def note(self, text: str) -> None:
-        if self._is_new(text):
-            self._listener.note(text)
-
-    def warn(self, diagnostic: Diagnostic) -> None:
-        if self._is_new(f"{diagnostic.where}: {diagnostic.problem}"):
-            self._listener.warn(diagnostic)
-
-    def track(self, steps: Sequence[int], label: str) -> Iterable[int]:
-        return self._listener.track(steps, label)
-
-    def _is_new(self, text: str) -> bool:
-        is_new = text not in self._said
-        self._said.add(text)
-        return is_new
 
 
 class _WithoutNotes(NoRepeats):
@@ -117,6 +92,7 @@ class Sweep:
             "the metric": search.metric,
             "--set": " ".join(training.sources.overrides),
             "--adapt": "on" * training.sources.adapt,
+            "--weights-names": training.sources.weights_names or "",
             "--clear": "on" * training.clear,
             "--seed": str(self.seeds[0]),
             "--map-every": str(training.map_every or ""),

@@ -98,7 +98,11 @@ def verdict(standings: Sequence[Standing], metric: Metric = "map") -> str:
     scored = [standing.values for standing in standings if standing.values]
     if len(scored) < 2:
         return "Only one setting has a result." if scored else "No trial has finished."
+    if _are_all_zero(scored, metric):
+        return "Every trial has scored 0, so there is no winner: train for longer."
     first, second = scored[:2]
+    if _are_tied(first, second):
+        return f"The first two tie at {statistics.fmean(first):.4f}, so there is no winner."
     gap = sign(metric) * (statistics.fmean(first) - statistics.fmean(second)) + 0.0  # never -0
     if gap < 0:
         return f"The next is better by {-gap:.4f}, but ranks lower since it lacks a seed's result."
@@ -115,6 +119,20 @@ def verdict(standings: Sequence[Standing], metric: Metric = "map") -> str:
         f"The leader is {'clear of' if gap > noise else 'within noise of'} the next: they differ"
         f" by {gap:.4f}, and seeds alone can account for {noise:.4f} (t-test, 95%)."
     )
+
+
+def has_winner(standings: Sequence[Standing], metric: Metric) -> bool:
+    scored = [standing.values for standing in standings if standing.values]
+    return not (_are_all_zero(scored, metric) or (len(scored) > 1 and _are_tied(*scored[:2])))
+
+
+def _are_all_zero(scored: Sequence[Sequence[float]], metric: Metric) -> bool:
+    return not scored or (metric != "val_loss" and round(max(map(max, scored)), 4) == 0)
+
+
+def _are_tied(first: Sequence[float], second: Sequence[float]) -> bool:
+    """As far as the printed figures show."""
+    return round(statistics.fmean(first), 4) == round(statistics.fmean(second), 4)
 
 
 def idle_keys(trials: Sequence[Trial], search: Search) -> list[str]:

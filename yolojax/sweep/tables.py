@@ -1,21 +1,13 @@
 """A sweep's results as rows: the ranking, and `results.csv`."""
 
 import collections
-import csv
-import io
-import re
 from collections.abc import Sequence
 
+from yolojax.formats.spreadsheet import csv_text
 from yolojax.sweep.ranking import METRIC_NAMES, Standing, Trial
 from yolojax.sweep.search import Search, bracketed
 
 VERSION = 1
-
-_NUMBER = re.compile(r"-(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII)
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
-# A spreadsheet that splits at semicolons would start a cell after each.
-_AFTER_SEMICOLON = re.compile(r""";(?=[\s"]*[=+\-@])""")
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 def figure(value: float | None) -> str:
@@ -43,11 +35,6 @@ def ranking(standings: Sequence[Standing], search: Search) -> list[list[str]]:
     return rows
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
 def results_csv(standings: Sequence[Standing], search: Search) -> str:
     """A row for each trial, best setting first."""
     measures = ("map", "best_map", "val_loss", "iterations", "seconds")
@@ -60,14 +47,4 @@ def results_csv(standings: Sequence[Standing], search: Search) -> str:
             figures = (getattr(trial.outcome, name) for name in measures)
             start = trial.number, trial.outcome.state, *values, trial.seed
             rows.append([*start, *figures, *merit, trial.folder, trial.outcome.cause, VERSION])
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    """An apostrophe makes a spreadsheet show what it would otherwise run as a formula."""
-    if not isinstance(value, str):
-        return value
-    text = _AFTER_SEMICOLON.sub(";'", _UNPRINTABLE.sub("\ufffd", value))
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return csv_text(rows)

@@ -9,6 +9,7 @@ from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_text
 from yolojax.project.run_files import RunFiles
+from yolojax.sweep.outcome import best_trial, findings, progress
 from yolojax.sweep.page import sweep_page
 from yolojax.sweep.ranking import METRIC_NAMES, Standing, Trial, TrialResult, rank
 from yolojax.sweep.store import BEST_CFG, PAGE, RESULTS
@@ -43,7 +44,7 @@ class Worker:
             runner.stop.check()
             self.publish(with_page=time.monotonic() - self._paged_at > SECONDS_PER_PAGE)
 
-    def publish(self, *, with_page: bool = True) -> list[Standing]:
+    def publish(self, *, with_page: bool = True, is_over: bool = False) -> list[Standing]:
         """Write the results of all workers so far."""
         out = self.sweep.out
         with self.study.store.locked():
@@ -52,14 +53,17 @@ class Worker:
             if standings and standings[0].values:
                 self._write_best(standings)
             if with_page:
-                write_text(
-                    out / PAGE, sweep_page(out.resolve().name, standings, self.search), kinds.PAGE
-                )
+                result = findings(standings, self.sweep, is_over=is_over)
+                page = sweep_page(out.resolve().name, standings, self.search, result)
+                write_text(out / PAGE, page, kinds.PAGE)
                 self._paged_at = time.monotonic()
         return standings
 
     def _write_best(self, standings: list[Standing]) -> None:
-        text, path = self._cfg_text(standings[0].finished[0]), self.sweep.out / BEST_CFG
+        text, path = (
+            self._cfg_text(best_trial(standings[0], self.search)),
+            self.sweep.out / BEST_CFG,
+        )
         earlier = path.read_text("utf-8", "surrogateescape") if path.is_file() else None
         if earlier != text:
             # Whichever trial led before is probably near the top still.
@@ -74,10 +78,7 @@ class Worker:
         return self.sweep.plan(trial, Listener(), resume=False).cfg.effective_text()
 
     def _announce(self, trial: Trial) -> None:
-        total = self.search.most_settings * self.search.seeds
-        done = sum(each.outcome.state != "unfinished" for each in self.study.trials())
-        limit = f" of {'at most ' * bool(self.search.prunes or self.search.minutes)}{total:.0f}"
-        count = f"{done}{limit if total < math.inf else ''} done"
+        count = f"{progress(self.study.trials(), self.search)} done"
         again = RunFiles.found_in(self.sweep.out / trial.folder)
         self.listener.note(
             f"Trial {trial.number} {'is taken up again' if again else 'starts'} ({count}):"

@@ -67,7 +67,7 @@ def write_chart(path: Path, history: History, title: str, max_batches: int) -> N
     canvas = _Canvas(Scale(Axis("", 0, max_batches), [], _LEFT, _RIGHT))
     losses, validation, scores = map(history.series, ("loss", "val_loss", "map"))
     positive = [value for value in losses[1] + validation[1] if value > 0]
-    down = Scale(Axis("", log=True), positive, _BOTTOM, _TOP)
+    down = Scale(Axis("", high=history.loss_ceiling(), log=True), positive, _BOTTOM, _TOP)
     canvas.grid(down)
     canvas.curve(losses, down, _FAINT, width=1)
     canvas.curve(history.averaged_loss(), down, _LOSS)

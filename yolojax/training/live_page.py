@@ -1,35 +1,50 @@
-"""The page that `--serve` shows during training."""
+"""The page that `--serve` shows during training, and that a run leaves behind."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from yolojax.display.darknet_lines import IterationFigures
 from yolojax.display.page import Html, figures, join, page, section, table, tag
-from yolojax.display.svg_chart import Axis, Series, chart, thinned
+from yolojax.display.svg_chart import Axis, Point, Series, chart, thinned
 from yolojax.formats.metrics import History
 from yolojax.scoring.darknet_map import Score
 
 MOST_POINTS = 600
+SECONDS_PER_UPDATE = 2.0
+SECONDS_TO_DELIVER = 1.0
 
+# A request is always waiting, so the end reaches even a hidden tab, whose timers are slowed.
 _SCRIPT = """
-const [live, state] = ["live", "state"].map((id) => document.getElementById(id));
+const live = document.getElementById("live");
+const state = () => document.getElementById("state");
 let shown = "";
-setInterval(async () => {
-  try {
-    const text = await (await fetch("live")).text();
-    if (text !== shown) live.innerHTML = shown = text;
-    state.textContent = "";
-  } catch {
-    state.textContent = "The run has ended, or cannot be reached. These are its last figures.";
+(async () => {
+  for (;;) {
+    try {
+      const response = await fetch("next");
+      if (!response.ok) throw new Error();
+      const text = await response.text();
+      if (text !== shown) live.innerHTML = shown = text;
+      document.title = live.querySelector("h1").textContent;
+      if (!state().dataset.ended) continue;
+    } catch {
+      if (!state().dataset.ended) {
+        state().textContent = "The run cannot be reached, so these figures may not be its last.";
+        shown = "";
+      }
+    }
+    await new Promise((resume) => setTimeout(resume, 2000));
   }
-}, 2000);
+})();
 """
-_STYLE = "#live { display: contents; } #state:empty { display: none; }"
+_STYLE = "#live { display: contents; } #state { margin: 0; overflow-wrap: anywhere; }"
 
 
 @dataclass
 class LivePage:
-    """Training sets `latest` and `score`; the server's threads only read."""
+    """Training sets `latest` and `score`; the server's threads only read them."""
 
     title: str
     names: Sequence[str]
@@ -37,35 +52,67 @@ class LivePage:
     history: History
     latest: IterationFigures | None = None
     score: Score | None = None
+    _ending: str = ""
+    _ended: threading.Event = field(default_factory=threading.Event)
+    _watched_at: float | None = None
 
-    def whole(self) -> str:
-        body = tag("p", id="state", class_="note"), tag("div", self.content(), id="live")
-        return page(self.title, tag("h1", self.title), *body, style=_STYLE, script=_SCRIPT)
+    @property
+    def pages(self) -> dict[str, Callable[[], str]]:
+        return {"/": self._first, "/live": self.content, "/next": self._next}
+
+    def end(self, ending: str) -> None:
+        """`ending` says how. If a browser is watching, it is given a moment to hear of it."""
+        self._ending = ending
+        self._ended.set()
+        if self._watched_at and time.monotonic() - self._watched_at < 3 * SECONDS_PER_UPDATE:
+            time.sleep(SECONDS_TO_DELIVER)
+
+    def whole(self, script: str = "") -> str:
+        return page(self.title, tag("div", self.content(), id="live"), style=_STYLE, script=script)
+
+    def _first(self) -> str:
+        self._watched_at = time.monotonic()
+        return self.whole(_SCRIPT)
+
+    def _next(self) -> str:
+        self._watched_at = time.monotonic()
+        self._ended.wait(SECONDS_PER_UPDATE)
+        return self.content()
 
     def content(self) -> Html:
+        ending = self._ending  # read first, so that the figures are no older
+        state = tag(
+            "p", ending or "The run is training.", id="state", data_ended=bool(ending) and 1
+        )
         across = Axis("iteration", 0, self.max_batches)
-        losses = [
-            Series("training, averaged", _thinned(*self.history.averaged_loss())),
-            Series("validation", _thinned(*self.history.series("val_loss")), "green", dots=True),
-        ]
         scores = Series("", _thinned(*self.history.series("map")), "red", dots=True)
-        charts = [section("Loss", "", chart(losses, across, Axis("loss", log=True)))]
+        charts = [self._losses(across)]
         if scores.points:
             charts.append(section("mAP", "", chart([scores], across, Axis("mAP", 0, 1))))
-        return join(
-            [figures(self._figures()), tag("div", *charts, class_="columns"), self._classes()]
-        )
+        return join([
+            tag("h1", self.title), state, figures(self._figures(bool(ending))),
+            tag("div", *charts, class_="columns"), self._classes(),
+        ])  # fmt: skip
 
-    def _figures(self) -> list[tuple[str, str]]:
-        if not (latest := self.latest):
-            return [("Iteration", "starting")]
-        pairs = [
-            ("Iteration", f"{latest.iteration:,} of {latest.max_batches:,}"),
-            ("Average loss", f"{latest.average_loss:.4g}"),
-            ("Rate", f"{latest.rate:.3g}"),
-            ("Images/s", f"{latest.images_per_second:.1f}"),
-            ("Time left", latest.time_left),
-        ]
+    def _losses(self, across: Axis) -> Html:
+        series = (
+            Series("training, averaged", _thinned(*self.history.averaged_loss())),
+            Series("validation", _thinned(*self.history.series("val_loss")), "green", dots=True),
+        )
+        top = self.history.loss_ceiling()
+        note = f"Losses above {top:.3g} are drawn at the top edge." if top else ""
+        return section("Loss", note, chart(series, across, Axis("loss", high=top, log=True)))
+
+    def _figures(self, has_ended: bool) -> list[tuple[str, str]]:
+        done = max((row["iteration"] for row in self.history.rows[-1:]), default=0)
+        pairs = [("Iteration", f"{done:,} of {self.max_batches:,}")]
+        if latest := self.latest:
+            pairs += [
+                ("Average loss", f"{latest.average_loss:.4g}"),
+                ("Rate", f"{latest.rate:.3g}"),
+                ("Images/s", f"{latest.images_per_second:.1f}"),
+                *[("Time left", latest.time_left)] * (not has_ended),
+            ]
         if scores := self.history.series("map")[1]:
             pairs += [("mAP", f"{scores[-1]:.3f}"), ("Best mAP", f"{max(scores):.3f}")]
         return pairs
@@ -77,8 +124,11 @@ class LivePage:
             (name, f"{ap:.3f}", f"{tally.precision:.2f}", f"{tally.recall:.2f}")
             for name, ap, tally in zip(self.names, score.ap, score.tallies, strict=True)
         )
-        return section("Latest evaluation", "", table(("Class", "AP", "Precision", "Recall"), rows))
+        note = f"At iteration {max(self.history.series('map')[0], default=0):,}."
+        return section(
+            "Latest evaluation", note, table(("Class", "AP", "Precision", "Recall"), rows)
+        )
 
 
-def _thinned(iterations: list[int], values: list[float]) -> list[tuple[float, float]]:
+def _thinned(iterations: list[int], values: list[float]) -> list[Point]:
     return thinned(iterations, values, MOST_POINTS)

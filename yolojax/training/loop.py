@@ -21,7 +21,7 @@ from yolojax.project.run_files import Claim, RunFiles
 from yolojax.runtime.cluster import StopVote, noticing_losses
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.server import Address, serving
-from yolojax.runtime.signals import Interrupted, StopRequest, stop_requests
+from yolojax.runtime.signals import Interrupted, StopRequest, Terminated, stop_requests
 from yolojax.spec.settings import Size
 from yolojax.training import foresight
 from yolojax.training.agreement import check_agreement
@@ -73,7 +73,12 @@ def train(plan: Plan, machine: Machine, listener: Listener, reuse: Reuse | None 
         run = _Run(plan, learner, source, evaluator, saver, listener)
         if plan.options.serve and machine.process == 0:
             _serve(plan.options.serve, run.live, held, listener)
-        run.run()
+        try:
+            run.run()
+        except BaseException as error:
+            run.conclude(error)
+            raise
+        run.conclude(None)
         return Ending(saver.files, run.stop)
 
 
@@ -100,7 +105,7 @@ def _serve(
     address: Address, live: LivePage, held: contextlib.ExitStack, listener: Listener
 ) -> None:
     try:
-        address = held.enter_context(serving(address, {"/": live.whole, "/live": live.content}))
+        address = held.enter_context(serving(address, live.pages))
     except OSError as error:
         problem = f"the live page cannot be served: {error.strerror}"
         fix = "training goes on without it; port 0 takes any that is free"
@@ -161,6 +166,22 @@ class _Run:
             except Exception as error:
                 self._save_on_the_way_out(error)
                 raise
+
+    def conclude(self, error: BaseException | None) -> None:
+        """Tell the live page how the run has ended, and leave a copy of it."""
+        at = f"at iteration {self.progress.iteration:,}"
+        if error is None and self.progress.iteration == self.plan.last:
+            ending = f"The run finished {at}."
+        elif error is None:
+            ending = f"The run finished early, {at}, since its scores did not warrant going on."
+        elif isinstance(error, Interrupted | KeyboardInterrupt | Terminated):
+            ending = f"The run was stopped {at}. --resume goes on with it."
+        elif self.divergence.skips and isinstance(error, InputError):
+            ending = f"The run diverged, and ended {at}: {self.plan.recipe.divergence_fix}."
+        else:
+            ending = f"The run failed {at}; its terminal says why."
+        self.live.end(ending)
+        self.saver.write_page(self.live.whole)
 
     def _launch(self, batches: Iterator[Batch]) -> None:
         size = self.learner.next_size

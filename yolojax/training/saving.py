@@ -8,7 +8,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,9 @@ from yolojax.display.draw import contact_sheet, draw_boxes, write_picture
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.checkpoint import Checkpoint, Progress, write_checkpoint
+from yolojax.formats.class_names import are_numbered
 from yolojax.formats.metrics import History, read_rows
-from yolojax.formats.outputs import move, write_bytes, write_text
+from yolojax.formats.outputs import may_replace, move, move_aside, write_bytes, write_text
 from yolojax.formats.weights import Arrays, Weights, check_header, write_weights
 from yolojax.project.latest_run import LatestRun, write_latest_run
 from yolojax.project.run_files import Claim
@@ -90,6 +91,7 @@ class Saver:
         saved = self.plan.start.saved if self.plan.start.in_place else None
         kind = kinds.unedited([saved.checkpoint.origin.cfg]) if saved else kinds.CFG
         write_text(files.effective_cfg, self.plan.cfg.effective_text(), kind)
+        self._write_names()
         self._is_described = True
         self.history.begin_again(files.metrics)
         self.history.write(rows)
@@ -105,6 +107,12 @@ class Saver:
                 self.plan.data.path, str(files.folder), files.stem, sources.tolerance.exif
             )
             write_latest_run(run)
+
+    def _write_names(self) -> None:
+        if not are_numbered(self.plan.names):
+            write_text(self.files.names, "".join(f"{n}\n" for n in self.plan.names), kinds.PLAIN)
+        elif self.files.names.exists() and not self.plan.start.continues:
+            move_aside(self.files.names)  # they are those of a run that never saved
 
     def wait(self) -> None:
         """Until all that has been asked for is written."""
@@ -125,6 +133,8 @@ class Saver:
         if start.saved and start.saved.path == previous and latest.exists():
             # Left in place, it would become the previous one at the next save.
             move(latest, self.files.path("checkpoint.damaged"), kinds.CHECKPOINT)
+        if may_replace(self.files.page, kinds.PAGE):  # it would say that the run has ended
+            self.files.page.unlink(missing_ok=True)
         final = self.files.weights("final")
         if self.plan.iterations and final.exists():
             # The run is being extended, so these are no longer the final weights.
@@ -260,6 +270,11 @@ class Saver:
             for copy in self.plan.options.chart_copies:
                 write_bytes(copy, self.files.chart.read_bytes(), kinds.PICTURE)
 
+    def write_page(self, render: Callable[[], str]) -> None:
+        if self._is_described:
+            with self.surviving("writing the run's page", again=False):
+                write_text(self.files.page, render(), kinds.PAGE)
+
     def show(self, batch: Batch) -> None:
         path, pictures = self.files.path(f"batch_{self.learner.iteration}.jpg"), []
         images, truths = (np.asarray(part).reshape(-1, *part.shape[2:]) for part in batch)
@@ -286,4 +301,4 @@ class IdleSaver(Saver):
     def wants(self, iteration: int, seconds_to_the_next: float) -> bool:
         return False
 
-    open = wait = log = save = save_best = write_weights = chart = show = _nothing
+    open = wait = log = save = save_best = write_weights = chart = write_page = show = _nothing

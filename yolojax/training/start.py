@@ -1,5 +1,6 @@
 """Where a run starts: from scratch, from weights, or exactly where a checkpoint left off."""
 
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -7,8 +8,12 @@ from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import is_bundled
 from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.formats.checkpoint import Progress
+from yolojax.formats.class_names import listed
+from yolojax.formats.class_rows import with_classes
+from yolojax.formats.datafile import read_names
 from yolojax.formats.weights import Arrays, Weights, initial_arrays, read_weights
 from yolojax.project.inputs import Inputs
+from yolojax.project.learned_classes import STATE_THEM, ClassChange
 from yolojax.project.published import backbone_for
 from yolojax.project.run_files import RunFiles
 from yolojax.project.trained import learned_cfg
@@ -43,6 +48,7 @@ def find_start(options: TrainingOptions, cfg: Cfg, files: RunFiles, inputs: Inpu
     """Reads the checkpoint or the weights, once. A checkpoint comes before `--weights`."""
     problems, path, last = inputs.problems, options.sources.weights, files.weights("last")
     if options.resume and (saved := latest_checkpoint(files, problems)):
+        _check_classes(files, inputs)
         start = _from_checkpoint(saved, cfg, options.seed)
         if (done := start.progress.iteration) > cfg.network.schedule.max_batches > 0:
             problem = f"the checkpoint is at iteration {done}, beyond max_batches"
@@ -54,7 +60,7 @@ def find_start(options: TrainingOptions, cfg: Cfg, files: RunFiles, inputs: Inpu
         problems.warn(Location(str(last)), problem, "to go on from them, pass them as --weights")
     if not path:
         return from_scratch(cfg.network, options.seed or DEFAULT_SEED, _advice(cfg))
-    start = _from_weights(inputs.weights_file(), cfg, options, problems)
+    start = _from_weights(inputs.weights_file(), cfg, options, inputs)
     if start.continues and start.continues.is_same(files):
         return start
     progress = replace(start.progress, best_map=None)
@@ -84,24 +90,60 @@ def _advice(cfg: Cfg) -> str:
     return "" if is_bundled(cfg.path) else f"{advice}, if this cfg has one to pass as --weights"
 
 
-def _from_weights(path: str, cfg: Cfg, options: TrainingOptions, problems: Problems) -> StartPoint:
+def _from_weights(path: str, cfg: Cfg, options: TrainingOptions, inputs: Inputs) -> StartPoint:
     """Darknet's way: the count of images that the weights have seen gives the iteration."""
-    network, where = cfg.network, Location(path)
+    network, where, problems = cfg.network, Location(path), inputs.problems
     weights, seed = read_weights(path, network), options.seed or DEFAULT_SEED
     whole = len(weights.arrays) == len(network.tensors())
     iteration = weights.seen // network.batching.images if whole and not options.clear else 0
+    change = inputs.learned.change(weights, network, inputs.names)
+    if weights.other_classes and options.recipe_version == 1:
+        change = None  # the earlier trials of this sweep began with fresh heads
+    if change and change.could_be_renaming and 0 < iteration < network.schedule.max_batches:
+        change.warn_of_renaming(where, problems)
+    elif change or weights.other_classes:
+        weights, iteration = for_new_classes(weights, network, change, where, problems), 0
     if iteration:
         refuse_if_spent(path, weights.seen, network)
+        return _continued(path, weights, cfg, options.seed, problems)
+    start = transfer(path, weights, network, seed)
+    return replace(start, outset=replace(start.outset, learned=learned_cfg(path, cfg)))
+
+
+def for_new_classes(
+    weights: Weights,
+    network: Network,
+    change: ClassChange | None,
+    where: Location,
+    problems: Problems,
+) -> Weights:
+    """The heads keep what they can. A new class starts as unlikely as any other would by chance."""
+    if change:
+        problem = f"these weights learned {change}: their boxes and objectness are kept"
+        if known := len(change.wanted) - len(change.new):
+            problem += f", with {known} class{'es' * (known > 1)} matched by name"
+        problem += f"; {listed(change.new)} will start fresh" * bool(change.new)
+        problems.warn(where, problem, STATE_THEM * bool(change.new and change.dropped))
+        return with_classes(weights, network, change.places, -math.log(len(change.places)))
     if weights.other_classes:
         problem = (
             f"made for {weights.other_classes} classes, not {network.graph.classes}:"
             " the convolutions before the heads start fresh, at iteration 0"
         )
-        problems.warn(where, problem)
-    if iteration:
-        return _continued(path, weights, cfg, options.seed, problems)
-    start = transfer(path, weights, network, seed)
-    return replace(start, outset=replace(start.outset, learned=learned_cfg(path, cfg)))
+        problems.warn(where, problem, f"to keep the classes that they know, {STATE_THEM}")
+    return weights
+
+
+def _check_classes(files: RunFiles, inputs: Inputs) -> None:
+    """A run keeps its classes to the end, since one list names those of all its weights."""
+    learned = read_names(str(files.names), Problems()) if files.names.is_file() else inputs.names
+    if not (change := ClassChange.between(learned, inputs.names)):
+        return
+    if change.could_be_renaming:
+        change.warn_of_renaming(Location(str(files.names)), inputs.problems)
+        return
+    fix = f"to start a new run from it, replace --resume by --weights {files.weights('last')}"
+    raise refusal(str(files.names), f"this run learned {change}", fix)
 
 
 def refuse_if_spent(path: str, seen: int, network: Network) -> None:

@@ -1,0 +1,127 @@
+"""Score two runs or weights on the same images, and say whether the second is better."""
+
+import argparse
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from yolojax.cli import arguments, compute_flags
+from yolojax.cli.arguments import FRACTION, Parser
+from yolojax.cli.console import Console
+from yolojax.diagnostics import refusal
+from yolojax.display.columns import aligned
+from yolojax.display.listener import Listener, NoRepeats
+from yolojax.formats import kinds
+from yolojax.formats.outputs import prepare_output
+from yolojax.inference import loading
+from yolojax.project.inputs import Inputs, Sources
+from yolojax.project.latest_run import read_latest_run, weights_of_run
+from yolojax.project.run_files import RunFiles
+from yolojax.report.comparison import Comparison, Entrant
+from yolojax.scoring.darknet_map import MapSettings
+
+
+def build_parser() -> Parser:
+    parser = Parser("yolojax compare", __doc__)
+    add = parser.add_argument
+    add("first", metavar="A", help="a .weights file, or the folder of a run")
+    add("second", metavar="B", help="another, such as the later one")
+    add("--data", metavar="FILE", help="a Darknet .data file (the latest run's)")
+    for flag, text in (
+        ("--cfg", "the cfg, if the weights' run did not save one"),
+        ("--weights-names", "the class names that the weights learned, likewise"),
+    ):
+        add(
+            flag,
+            action="append",
+            default=[],
+            metavar="FILE",
+            help=f"{text}; once for both, or twice",
+        )
+    arguments.add_split(parser)
+    arguments.add_iou_thresh(parser)
+    add("--thresh", type=FRACTION, metavar="X", help="for the page's mistakes (each model's best)")
+    add(
+        "--report",
+        type=Path,
+        default=Path("compare.html"),
+        metavar="FILE",
+        help="the page (compare.html)",
+    )
+    add(
+        "--json",
+        type=arguments.output(kinds.COMPARISON),
+        metavar="FILE",
+        help="write the figures there too",
+    )
+    arguments.add_overrides(parser)
+    arguments.add_adapt(parser)
+    arguments.add_tolerance(parser)
+    compute_flags.add_compute(parser)
+    return parser
+
+
+def run(argv: Sequence[str], console: Console) -> None:
+    args = (parser := build_parser()).parse(argv)
+    if max(len(args.cfg), len(args.weights_names)) > 2:
+        parser.error("give --cfg and --weights-names once for both models, or once for each")
+    arguments.check_distinct(parser, args, "json", "report")
+    prepare_output(args.report, kinds.PAGE)
+    listener, settings = NoRepeats(console), MapSettings(args.iou_thresh)
+    both = [Inputs(_sources(args, which, listener), listener) for which in (0, 1)]
+    start = functools.cache(compute_flags.starter(compute_flags.compute_from(args), console))
+    loaded = [loading.load_evaluation(inputs, settings, start, args.split) for inputs in both]
+    dataset, names, entrants = loaded[0][0].valid, both[0].names, []
+    if len(names) != len(both[1].names):
+        problem = f"A has {len(names)} classes and B has {len(both[1].names)}, and none are named"
+        raise refusal(str(both[0].sources.data), problem, "add names = a file of class names")
+    console.note(both[0].describe(args.split, dataset))
+    for letter, inputs, (evaluator, variables) in zip("AB", both, loaded, strict=True):
+        console.say(f"{letter}: {inputs.sources.weights} with {inputs.sources.cfg}")
+        entrants.append(entrant := Entrant(str(inputs.sources.weights), len(names), settings))
+        entrant.conclude(evaluator.evaluate(variables, observers=[entrant.observe]), args.thresh)
+    comparison = Comparison.of(entrants[0], entrants[1], dataset, names)
+    console.say(f"\n{aligned(comparison.rows())}\n\n{comparison.conclusion()}")
+    if args.json:
+        comparison.write_json(args.json)
+    comparison.write_page(args.report, console)
+    console.note(f"{len(comparison.changes)} images changed; the page is in {args.report}")
+
+
+def _sources(args: argparse.Namespace, which: int, listener: Listener) -> Sources:
+    weights = _weights((args.first, args.second)[which], listener)
+    saved = RunFiles.that_wrote(weights)
+
+    def chosen(given: list[str], own: Path) -> str | None:
+        """One that is given for both yields to what a run has saved."""
+        return (
+            given[which] if len(given) == 2 else None if own.is_file() else next(iter(given), None)
+        )
+
+    cfg = chosen(args.cfg, saved.effective_cfg) or str(saved.effective_cfg)
+    if not (args.cfg or saved.effective_cfg.is_file()):
+        raise refusal(weights, "no run has saved a cfg beside these weights", "pass --cfg")
+    sources = arguments.sources_from(args)
+    if not sources.data:
+        if not (latest := read_latest_run()):
+            problem = "no training run was started from this directory"
+            raise refusal(str(Path.cwd()), problem, "name the images with --data")
+        tolerance = replace(sources.tolerance, exif=sources.tolerance.exif and latest.exif)
+        sources = replace(sources, data=latest.data, tolerance=tolerance)
+    return replace(
+        sources, cfg=cfg, weights=weights, weights_names=chosen(args.weights_names, saved.names)
+    )
+
+
+def _weights(named: str, listener: Listener) -> str:
+    """Of a run's folder, or of a project's `backup`."""
+    if not os.path.isdir(named):
+        return named
+    folders = Path(named), Path(named, "backup")
+    runs = next(filter(None, map(RunFiles.all_in, folders)), [])
+    if len(runs) != 1:
+        problem = f"there are {len(runs) or 'no'} runs in this folder"
+        raise refusal(named, problem, "name a .weights file")
+    return weights_of_run(runs[0], listener)

@@ -1,0 +1,86 @@
+"""Reading back the folder that an earlier `init` wrote, with whatever has been mended in it."""
+
+import os
+from pathlib import Path
+
+from yolojax.data.dataset import Tolerance, is_clutter
+from yolojax.data.label_paths import LabelFinder
+from yolojax.data.paths import Locator
+from yolojax.diagnostics import Problems, refusal
+from yolojax.formats.datafile import read_datafile, read_list, read_names
+from yolojax.formats.labels import LabelReader
+from yolojax.formats.text import Entry
+from yolojax.importing.collection import Collection, Item
+from yolojax.importing.survey import MARK, Survey
+from yolojax.importing.writing import SPLITS
+
+
+def check_is_project(folder: Path) -> None:
+    if not ((folder / MARK).exists() and (folder / "obj.data").is_file()):
+        raise refusal(
+            str(folder), "init has made no project here", "leave out --add, or correct --out"
+        )
+
+
+def cfg_of_project(folder: Path) -> str | None:
+    found = sorted(map(str, folder.glob("*.cfg")))
+    if len(found) > 1:
+        raise refusal(str(folder), "the project has several cfgs", "choose one with --cfg")
+    return next(iter(found), None)
+
+
+def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Collection:
+    """Its images are not opened, so that one which is out of reach today keeps its labels."""
+    project = Collection(Survey(str(folder), [], []), tolerance, problems)
+    project.names = read_names(str(folder / "obj.names"), problems)
+    project.settings = _own_settings(folder, problems)
+    reader = LabelReader(len(project.names), problems, tolerance.drop_unknown_classes)
+    finder, hard = LabelFinder(problems), {}
+    for split in ("difficult", *SPLITS):
+        path = str(folder / f"{split}.txt")
+        for entry in read_list(path) if os.path.lexists(path) else ():
+            if is_clutter(entry, problems):
+                continue
+            image = _located(entry, folder, split, Locator([path], problems))
+            item = Item(image, entry.where, split, is_copied=_is_held(image, folder))
+            with problems.collecting():
+                item.rows = reader.read(label) if (label := finder.find(image)) else []
+            if split == "difficult":
+                hard[os.path.basename(image)] = [row for _, row in item.rows]
+            else:
+                item.difficult = hard.get(os.path.basename(image), []) * (split == "valid")
+                project.items.append(item)
+    reader.finish()
+    return project
+
+
+def _located(entry: Entry, folder: Path, split: str, locator: Locator) -> str:
+    """The lists hold whole paths, which go stale if the project is moved or copied."""
+    *_, top, inner, name = ["", "", *entry.value.strip().replace("\\", "/").split("/")]
+    if top == "obj" and os.path.lexists(own := folder / top / inner / name):
+        return str(own)
+    if found := locator.find(entry):
+        return os.path.abspath(found)
+    problem = f"{entry.value[:300]} is missing"
+    raise refusal(entry.where, problem, f"restore it, or remove it from {split}.txt")
+
+
+def _is_held(image: str, folder: Path) -> bool:
+    return Path(image).is_relative_to(folder / "obj") and not os.path.islink(image)
+
+
+def _own_settings(folder: Path, problems: Problems) -> dict[str, str]:
+    """What the user has added to `obj.data`, or changed in it. `init` owns its lists."""
+    data = read_datafile(str(folder / "obj.data"), problems)
+    for key, name in (("train", "train.txt"), ("valid", "valid.txt"), ("names", "obj.names")):
+        if (path := data.plain(key)) and os.path.basename(path) != name:
+            problem = f"{key} is no longer the project's {name}, which --add extends"
+            fix = "change it back, or give this file to init as one more SOURCE, with a new --out"
+            raise refusal(data.entries[key].where, problem, fix)
+    ours = {*SPLITS, "difficult", "classes", "names"}
+    settings = {key: entry.value for key, entry in data.entries.items() if key not in ours}
+    if (backup := Path(data.plain("backup") or "")).name == "backup" and (
+        backup.parent == Path(data.plain("names") or "").parent
+    ):
+        del settings["backup"]
+    return settings

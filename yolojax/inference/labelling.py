@@ -1,0 +1,109 @@
+"""Label files from detections, and the images whose labels someone should look at."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from yolojax.data.label_paths import LabelFinder
+from yolojax.diagnostics import Diagnostic, Location, Problems
+from yolojax.display.listener import Listener
+from yolojax.formats import doubts, kinds
+from yolojax.formats.class_names import are_numbered, listed, places_among
+from yolojax.formats.datafile import read_names
+from yolojax.formats.outputs import write_text
+from yolojax.inference.results import label_text
+from yolojax.scoring.nms import Detections, overlap, selected
+
+NAMES_FILE = "classes.txt"  # where labelImg and `init` look
+FAINTEST = 0.2  # of the threshold: anything that scores more keeps an image from being a background
+NEAR_MISS = 0.5  # of the threshold: a box that scores more may be a missing label
+SAME_OBJECT = 0.45  # IoU
+
+
+def doubt_about(found: Detections, thresh: float) -> str:
+    """Empty if there is none. `found` reaches down to `FAINTEST` of `thresh`."""
+    kept, faint = selected(found, found.scores > thresh), selected(found, found.scores <= thresh)
+    if not len(kept.scores):
+        if len(faint.scores):
+            return f"no label file, since something scored {faint.scores.max():.2f}"
+        return ""
+    faint = selected(faint, faint.scores > NEAR_MISS * thresh)
+    apart = (overlap(faint.boxes[:, None], kept.boxes) < SAME_OBJECT).all(1).sum()
+    rivals = (overlap(kept.boxes[:, None], kept.boxes) > SAME_OBJECT) & (
+        kept.labels[:, None] != kept.labels
+    )
+    counts = {
+        "just under the threshold": apart,
+        "with two classes": np.triu(rivals).any(1).sum(),
+    }
+    return ", ".join(f"{n} box{'es' * int(n > 1)} {words}" for words, n in counts.items() if n)
+
+
+class Labeller:
+    """`check` comes before any detection, and `close` after the last."""
+
+    def __init__(
+        self, names: Sequence[str], thresh: float, overwrite: bool, listener: Listener
+    ) -> None:
+        self._names, self._thresh, self._overwrite = names, thresh, overwrite
+        self._listener, self._finder = listener, LabelFinder(Problems())
+        self._owners: dict[Path, str] = {}
+        self._doubts: dict[Path, dict[str, str]] = {}  # by folder, with "" for a sure image
+        self._doubtful: list[str] = []
+        self._kept = self._backgrounds = 0
+
+    def check(self, images: Iterable[str], problems: Problems) -> None:
+        """The class ids must mean what they mean in the labels that are there already."""
+        folders = {path.parent for path in map(self._finder.destination, images) if path}
+        for path in sorted(folder / NAMES_FILE for folder in folders):
+            if path.is_file() and not are_numbered(self._names):
+                with Problems().collecting():
+                    there = read_names(str(path), Problems())
+                    places = places_among(there, self._names)[: len(there)]
+                    if places != list(range(len(places))):
+                        problem = f"the labels here number other classes than {listed(self._names)}"
+                        problems.error(Location(str(path)), problem, f"pass --names {path}")
+
+    def save(self, image: str, found: Detections) -> None:
+        """`found` reaches down to `FAINTEST` of the threshold."""
+        path = self._finder.destination(image)
+        if path and (owner := self._owners.setdefault(path, image)) != image:
+            problem = f"gets no labels, since {path} holds those of {owner}"
+            self._listener.warn(Diagnostic(Location(image), problem, "rename one", "warning"))
+            return
+        if path is None or (os.path.lexists(path) and not self._overwrite):
+            self._kept += 1
+            return
+        text = label_text(selected(found, found.scores > self._thresh))
+        doubt = doubt_about(found, self._thresh)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._doubts.setdefault(path.parent, {})[doubts.key_of(image)] = doubt
+        self._doubtful += [f"{image}: {doubt}"] * bool(doubt)
+        self._backgrounds += not (text or doubt)
+        if text or not doubt:
+            write_text(path, text, kinds.PLAIN)
+
+    def close(self) -> None:
+        for folder, fresh in self._doubts.items():
+            reasons = doubts.read_doubts(folder, Problems()) | fresh
+            doubts.write_doubts(folder, {image: why for image, why in reasons.items() if why})
+            self._write_names(folder / NAMES_FILE)
+        note = self._listener.note
+        if self._kept:
+            note(f"Kept {self._kept} existing label files; --overwrite-labels replaces them")
+        if self._backgrounds:
+            note(f"Nothing was seen in {self._backgrounds} images, whose label files are empty")
+        if self._doubtful:
+            lists = listed(str(folder / doubts.NAME) for folder in self._doubts)
+            shown = "".join(f"\n  {line}" for line in self._doubtful[:20])
+            note(f"{len(self._doubtful)} images need a look, and are all in {lists}:{shown}")
+
+    def _write_names(self, path: Path) -> None:
+        """A list that is there already stays, unless ours goes on from it."""
+        with Problems().collecting():
+            there = read_names(str(path), Problems()) if os.path.lexists(path) else []
+            if len(there) < len(self._names) and not are_numbered(self._names):
+                names = [*there, *self._names[len(there) :]]
+                write_text(path, "".join(f"{name}\n" for name in names), kinds.PLAIN)

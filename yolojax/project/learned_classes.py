@@ -1,0 +1,131 @@
+"""Which classes a model has learned, and how they stand to the ones that are wanted of it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from yolojax.diagnostics import Location, Problems, refusal
+from yolojax.display.listener import Listener
+from yolojax.formats import coco
+from yolojax.formats.class_names import Places, are_numbered, listed, places_among
+from yolojax.formats.class_rows import has_class_rows
+from yolojax.formats.datafile import read_names
+from yolojax.formats.weights import Weights
+from yolojax.project.published import PUBLISHED
+from yolojax.project.run_files import RunFiles
+from yolojax.spec.network import Network
+
+STATE_THEM = "--weights-names FILE states the names that they learned"
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    """`places` has each wanted class's place among the learned ones, or None if it is new."""
+
+    learned: Sequence[str]
+    wanted: Sequence[str]
+    places: Places
+
+    @classmethod
+    def between(cls, learned: Sequence[str], wanted: Sequence[str]) -> "ClassChange | None":
+        places = places_among(learned, wanted)
+        is_same = places == list(range(len(learned))) or are_numbered(wanted)
+        return None if is_same else cls(learned, wanted, places)
+
+    @property
+    def new(self) -> list[str]:
+        return [name for name, place in zip(self.wanted, self.places, strict=True) if place is None]
+
+    @property
+    def dropped(self) -> list[str]:
+        kept = set(self.places)
+        return [name for place, name in enumerate(self.learned) if place not in kept]
+
+    @property
+    def could_be_renaming(self) -> bool:
+        """No class has moved, and each new name stands where a dropped one stood."""
+        in_place = all(place in (None, label) for label, place in enumerate(self.places))
+        return in_place and len(self.learned) == len(self.wanted)
+
+    def warn_of_renaming(self, where: Location, problems: Problems) -> None:
+        problem = f"the weights learned {listed(self.dropped)}, now taken to be {listed(self.new)}"
+        problems.warn(where, problem, "check that these are the same classes, in the same order")
+
+    def __str__(self) -> str:
+        if not (self.new or self.dropped):
+            return f"the classes in another order ({listed(self.learned)})"
+        return f"other classes ({listed(self.learned)})"
+
+
+class LearnedClasses:
+    """As `stated` in a file, or else as saved beside the weights. Failing both, 80 are COCO's."""
+
+    def __init__(
+        self, weights: str | None, stated: str | None, problems: Problems, listener: Listener
+    ) -> None:
+        self._weights, self._stated = weights or "", stated
+        self._problems, self._listener = problems, listener
+        self._run = RunFiles.that_wrote(self._weights)
+        self._path, self._is_guess_told = stated or str(self._run.names), False
+        self._recorded: list[str] = []
+        if stated and not weights:
+            problems.error(Location("--weights-names"), "there are no weights", "pass --weights")
+        elif stated or (weights and os.path.isfile(self._path)):
+            with problems.collecting():
+                self._recorded = read_names(self._path, problems if stated else Problems())
+
+    def include_any(self, wanted: Sequence[str], count: int) -> bool:
+        """For weights of `count` classes, as far as is known before they are read."""
+        return any(place is not None for place in places_among(self._known(count), wanted))
+
+    def default_names(self, count: int) -> list[str]:
+        """For a command that is given none. Empty if there are none for so many classes."""
+        names = self._known(count)
+        if len(names) != count or (not self._recorded and self._run.effective_cfg.is_file()):
+            return []
+        self._tell_guess()
+        return names
+
+    def change(self, weights: Weights, network: Network, wanted: list[str]) -> ClassChange | None:
+        """None if the heads are to be read by position, or cannot be read at all."""
+        if not (weights.other_classes or len(weights.arrays) == len(network.tensors())):
+            return None
+        count = weights.other_classes or network.graph.classes
+        if len(learned := self._known(count)) != count:
+            self._report_count(count)
+            return None
+        if are_numbered(learned) or not (change := ClassChange.between(learned, wanted)):
+            return None
+        if count == len(wanted):
+            # Any 80 classes that are not exactly COCO's may well be the weights' own.
+            if not self._recorded and (change.new or self._run.effective_cfg.is_file()):
+                return None
+            if len(change.new) == count:
+                change.warn_of_renaming(Location(self._weights), self._problems)
+                return None
+        if not has_class_rows(network.graph):
+            if weights.other_classes:
+                return None
+            problem = f"these weights learned {change}, and this cfg's heads cannot be rearranged"
+            raise refusal(self._weights, problem, "list the classes as they were learned")
+        self._tell_guess()
+        return change
+
+    def _known(self, count: int) -> list[str]:
+        is_like_coco = self._weights and count == len(coco.NAMES)
+        return self._recorded or list(coco.NAMES if is_like_coco else ())
+
+    def _tell_guess(self) -> None:
+        is_known = self._recorded or os.path.basename(self._weights) in PUBLISHED
+        if not (is_known or self._is_guess_told):
+            self._is_guess_told = True
+            self._listener.note(
+                f"The 80 classes of {self._weights} are taken to be COCO's; {STATE_THEM}"
+            )
+
+    def _report_count(self, count: int) -> None:
+        problem = f"there are {len(self._recorded)} names, and {self._weights} has {count} classes"
+        if self._stated:
+            raise refusal(self._path, problem, "give the list that the weights were trained with")
+        if self._recorded:
+            self._problems.warn(Location(self._path), f"{problem}, so they are ignored", STATE_THEM)

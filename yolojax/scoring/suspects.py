@@ -1,0 +1,125 @@
+"""Labels that a model disagrees with, most suspicious first.
+
+Recipes and classes score on different scales. So a detection is believed as far as the detections
+of its class with about its score agree with the labels, over the whole list.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from yolojax.scoring.darknet_map import ScoredImage
+from yolojax.scoring.nms import overlap, ranks_within, selected
+
+REASONS = MISSING, WRONG_CLASS, MISPLACED, UNSEEN = range(4)
+NONE = -1  # in place of a label's or a detection's class
+LEAST_SCORE, LEAST_SUSPICION = 0.02, 0.2
+MOST_DETECTIONS = 300  # of one image, beyond its count of labels
+
+_SAME, _WELL_PLACED, _TOUCHING = 0.5, 0.65, 0.1  # IoUs
+_BINS, _SMOOTHING = 50, 0.12  # of the square roots of scores
+
+# `truth` is the label's place among the image's. `against` is from 0 to 1: how far the detection,
+# if it is right, speaks against the labels.
+SUSPECT = np.dtype([
+    ("image", "i4"), ("reason", "i1"), ("truth", "i4"), ("labelled", "i4"), ("label_box", "f4", 4),
+    ("detected", "i4"), ("box", "f4", 4), ("score", "f4"), ("against", "f4"), ("suspicion", "f4"),
+])  # fmt: skip
+
+
+class Suspects:
+    def __init__(self, classes: int) -> None:
+        self._found = [np.empty(0, SUSPECT)]
+        self._counts = np.zeros((classes, _BINS, 2))  # of detections, and of those on a label
+        self._labels = np.zeros((classes, 2))  # how many, and how many of them are seen
+
+    def observe(self, image: ScoredImage) -> None:
+        kept = (image.found.scores > LEAST_SCORE) & np.isfinite(image.found.boxes).all(1)
+        kept &= ~image.matches["excused"]
+        rows = np.flatnonzero(kept)[: MOST_DETECTIONS + len(image.truths)]
+        pairing = _Pairing(image._replace(found=selected(image.found, rows)))
+        found = pairing.found
+        cells = found.labels, _bin(found.scores)
+        np.add.at(self._counts[..., 0], cells, 1)
+        np.add.at(self._counts[..., 1], cells, pairing.partner >= 0)
+        np.add.at(self._labels[:, 0], pairing.labels, 1)
+        np.add.at(self._labels[:, 1], pairing.labels, pairing.support > 0)
+        self._found.append(np.array(list(pairing.suspects()), SUSPECT))
+
+    def ranked(self) -> np.ndarray:
+        rows = np.concatenate(self._found)
+        belief = self._beliefs()[rows["detected"], _bin(rows["score"])]
+        # Where the label itself goes unseen, that is evidence too, and less belief will do.
+        belief = np.where(rows["reason"] == MISSING, belief, np.sqrt(belief))
+        total, seen = self._labels[rows["labelled"]].T
+        belief = np.where(rows["reason"] == UNSEEN, (seen / (total + 1)) ** 4, belief)
+        rows["suspicion"] = belief * rows["against"]
+        rows = rows[np.argsort(-rows["suspicion"], kind="stable")]
+        # One visit mends all of an image's gaps, so its further ones make way for other images'.
+        gaps = rows["reason"] == MISSING
+        rows["suspicion"][gaps] *= 0.9 ** np.minimum(ranks_within(rows["image"][gaps]), 3)
+        rows = rows[rows["suspicion"] >= LEAST_SUSPICION]
+        return rows[np.argsort(-rows["suspicion"], kind="stable")]
+
+    def _beliefs(self) -> np.ndarray:
+        """By class and bin. A rare class leans on the others, and belief never falls with score."""
+        places = np.arange(_BINS) / _BINS
+        near = np.exp(-np.abs(places[:, None] - places) * (2 / _SMOOTHING))
+        count, right = np.moveaxis(near @ self._counts, -1, 0)
+        overall = right.sum(0) / (count.sum(0) + 1)
+        return np.maximum.accumulate((right + overall) / (count + 1), axis=1)
+
+
+def _bin(scores: np.ndarray) -> np.ndarray:
+    return np.minimum(np.sqrt(scores) * _BINS, _BINS - 1).astype(int)
+
+
+class _Pairing:
+    """One image. Best first, each detection becomes the `partner` of a free label of its class."""
+
+    def __init__(self, image: ScoredImage) -> None:
+        self.number, self.found = image.number, image.found
+        self.labels, self.boxes = image.truths[:, 0].astype(int), image.truths[:, 1:]
+        self.ious = overlap(self.found.boxes[:, None], self.boxes)
+        self.partner = np.full(len(self.ious), NONE)
+        self.support = np.zeros(len(self.labels))  # each label's partner's score
+        fitting = self.ious * (self.found.labels[:, None] == self.labels)
+        for row in np.flatnonzero((fitting > _SAME).any(1)):
+            if (free := fitting[row] * (self.support == 0)).max() > _SAME:
+                self.partner[row], self.support[free.argmax()] = (
+                    free.argmax(),
+                    self.found.scores[row],
+                )
+
+    def suspects(self) -> Iterator[tuple[object, ...]]:
+        """At most one for each label, and one for each object."""
+        found, blamed = self.found, np.zeros(len(self.labels), bool)
+        beaten = np.triu(overlap(found.boxes[:, None], found.boxes) > _SAME, 1).any(0)
+        cases = [(row, *self._case(row)) for row in np.flatnonzero(~beaten).tolist()]
+        for row, reason, truth, against in sorted(cases, key=lambda c: -c[3] * found.scores[c[0]]):
+            if against > 0 and (truth == NONE or not blamed[truth]):
+                blamed[truth : truth + 1] = True
+                detection = found.labels[row], found.boxes[row], found.scores[row]
+                yield self.number, reason, *self._label(truth), *detection, against, 0
+        is_touched = (self.ious > _SAME).any(0)
+        for truth in np.flatnonzero(~blamed & ~is_touched).tolist():
+            yield self.number, UNSEEN, *self._label(truth), NONE, np.zeros(4), 0, 0.8, 0
+
+    def _label(self, truth: int) -> tuple[int, int, np.ndarray]:
+        if truth == NONE:
+            return NONE, NONE, np.zeros(4)
+        return truth, self.labels[truth], self.boxes[truth]
+
+    def _case(self, row: int) -> tuple[int, int, float]:
+        """The reason that a detection gives, the label that it blames, and how strongly."""
+        ious, is_own = self.ious[row], self.labels == self.found.labels[row]
+        if (truth := self.partner[row]) != NONE:
+            return MISPLACED, truth, 0.9 * (_WELL_PLACED - ious[truth]) / (_WELL_PLACED - _SAME)
+        unsupported = (1 - self.support / self.found.scores[row]).clip(0)
+        if (on_it := ious > _SAME).any():
+            truth = (ious * on_it * (1 + unsupported)).argmax()
+            return WRONG_CLASS, truth, 0 if (on_it & is_own).any() else unsupported[truth]
+        if (near := is_own & (ious > _TOUCHING) & (unsupported > 0.5)).any():
+            truth = (ious * near).argmax()
+            return MISPLACED, truth, unsupported[truth]
+        return MISSING, NONE, 1 - (ious * is_own).max(initial=0)
