@@ -24,11 +24,16 @@ TEST, DEMO = ("detector", "test", *DARKNET, PHOTO), ("detector", "demo", *DARKNE
 INIT = ("init", "obj.data", "--cfg", "net.cfg", "--out", "o", "--overwrite")
 ANCHORS = ("detector", "calc_anchors", "obj.data", "-width", 64, "-height", 64)
 SWEEP = ("sweep", *TRAIN[1:], "--grid", "net.momentum=.8")
+COMPARE = ("compare", "fixed.weights", "fixed.weights", "--cfg", "net.cfg", "--data", "obj.data")
 # By verb and flag: a command, and one of the files that it writes.
 OUTPUTS = {
     "check --json": (("check", *MODEL, "--json", "o.json"), "o.json"),
     "eval --json": (("eval", *MODEL, "--json", "o.json"), "o.json"),
     "eval --report": (("eval", *MODEL, "--report", "o.html"), "o.html"),
+    "eval --review": (("eval", *MODEL, "--review", "o.csv"), "o.csv"),
+    "compare": (COMPARE, "compare.html"),
+    "compare --report": ((*COMPARE, "--report", "o.html"), "o.html"),
+    "compare --json": ((*COMPARE, "--json", "o.json"), "o.json"),
     "export --out": (("export", *MODEL, "--out", "o.onnx"), "o.onnx"),
     "export": (("export", *MODEL), "fixed.onnx"),
     "partial out": (("partial", *DARKNET[1:], "o.weights", 2), "o.weights"),
@@ -52,7 +57,17 @@ OUTPUTS = {
     "sweep --out": ((*SWEEP, "--out", "o"), "o/best.cfg"),
     "demo --out": (("demo", "--out", "o", "--set", "net.max_batches=x"), "o/obj.names"),
 }
-INPUTS = {"cfg", "data", "weights", "names", "images", "source", "inputs", "search"}
+INPUTS = {
+    "cfg",
+    "data",
+    "weights",
+    "weights_names",
+    "names",
+    "images",
+    "source",
+    "inputs",
+    "search",
+}
 PRECIOUS = b"This took a week to make.\n"
 
 

@@ -27,10 +27,10 @@ def labels(svg):
     return re.findall(r"<text[^>]*>([^<]*)", svg)
 
 
-def test_a_chart_places_points_between_its_margins():
+def test_a_chart_places_points_in_percent():
     points = [(0, 1), (5, 10), (7, math.nan), (8, 0), (10, 100)]
-    svg = chart([Series("loss", points)], Axis("step", 0, 10), Axis("y", 1, 100, True), 178, 152)
-    assert 'points="58,110 108,60 158,10"' in svg
+    svg = chart([Series("loss", points)], Axis("step", 0, 10), Axis("y", 1, 100, True))
+    assert 'points="0,100 50,50 100,0"' in svg
     assert " ".join(labels(svg)) == "0 2 4 6 8 10 1 2 5 10 20 50 100 step y"
 
 

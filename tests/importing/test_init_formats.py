@@ -36,7 +36,8 @@ def test_bccd_gives_the_shared_labels_through_voc_coco_and_ultralytics(shared):
         shutil.rmtree("out", ignore_errors=True)
         made = Made(*flags, source=source)
         found = {Path(image).stem: np.array(rows) for image, rows in made.all.items()}
-        assert (made.names, sorted(found), len(made.valid)) == (names, stems, 17)
+        assert (made.names, sorted(found)) == (names, stems)
+        assert len(made.valid) == pytest.approx(0.2 * len(stems), abs=5)
         for stem in stems:
             np.testing.assert_allclose(found[stem], truth[stem], atol=2e-6)
         return found

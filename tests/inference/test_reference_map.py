@@ -65,3 +65,17 @@ def test_printout_has_darknets_form(shared, coco64):
     assert forms(result.out) == forms(
         (shared / "reference/map/detector-map-output.txt").read_text()
     )
+
+
+@pytest.mark.slow
+def test_three_classes_in_another_order_keep_their_aps(coco64, tmp_path):
+    def aps(data):
+        files = "--cfg", coco64[0], "--weights", coco64[1], "--data", data
+        succeed("eval", *files, "--json", tmp_path / "score.json")
+        return [row["ap"] for row in json.loads((tmp_path / "score.json").read_text())["classes"]]
+
+    (tmp_path / "three.names").write_text("dog\nperson\ncar")
+    flags = "--names", tmp_path / "three.names", "--drop-unknown-classes", "--valid-percent", 0
+    succeed("init", ".", "--format", "folder", "--out", tmp_path / "three", *flags)
+    whole, three = aps("obj.data"), aps(tmp_path / "three/obj.data")
+    assert three == pytest.approx([whole[16], whole[0], whole[2]], abs=0.01)

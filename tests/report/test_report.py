@@ -7,34 +7,25 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from browser import check_on_a_phone
 from helpers import refuse, succeed
 from PIL import Image
+from scenes import A, B, C, scored
 
 from yolojax.data.dataset import Dataset
 from yolojax.display.listener import Listener
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.report import writing as report
 from yolojax.report.mistakes import MISS, MOST_MARKS, NOTHING, judge
+from yolojax.report.pictures import left_out
 from yolojax.report.review import Reviewer
-from yolojax.scoring import darknet_map
-from yolojax.scoring.darknet_map import MapSettings, ScoredImage
+from yolojax.scoring.darknet_map import MapSettings
 from yolojax.scoring.ledger import Ledger
-from yolojax.scoring.nms import Detections
 
 pytest_plugins = ["browser"]
 
 EVAL = ("eval", "--cfg", "net.cfg", "--data", "obj.data", "--weights", "fixed.weights")
 NAMES = ["\"'&amp; <!--", "</script><img src=x onerror=alert(1)>", "<script>"]
-A, B, C = (0.2, 0.2, 0.2, 0.2), (0.5, 0.5, 0.2, 0.2), (0.8, 0.8, 0.2, 0.2)
-
-
-def scored(number, truths, found):
-    """Truths are (class, box), and detections (class, box, score), best first."""
-    rows = np.array([(label, *box) for label, box in truths], np.float32).reshape(-1, 5)
-    flat = np.array([(label, *box, s) for label, box, s in found], np.float32).reshape(-1, 6)
-    detections = Detections(flat[:, 1:5], flat[:, 0].astype(int), flat[:, 5])
-    matches = darknet_map.match(detections, rows, rows[:0], 0.5)
-    return ScoredImage(number, (100, 100), detections, rows, rows[:0], matches)
 
 
 def review_of(images, classes):
@@ -79,6 +70,7 @@ def test_a_crowd_keeps_its_counts_and_its_rare_mistake():
     verdict = judge(image, MapSettings())
     assert verdict.mistakes() == (1, 501)
     assert len(verdict.marks) == MOST_MARKS
+    assert "Only 100 of 502 boxes" in left_out(verdict)
     assert verdict.marks["label"][verdict.marks["kind"] == MISS].tolist() == [1]
 
 
@@ -115,7 +107,7 @@ def test_the_page_shows_names_as_text_and_filters_by_class(labelled, tab):
     assert figures["COCO AP50"] == f"{score['coco']['ap50']:.4f}"
     assert (figures["Misses"], figures["False alarms"]) == ("3", "191")
     assert tab.locator("option").all_text_contents() == ["All classes", *NAMES]
-    assert visible(tab, "#classes button") == NAMES
+    assert visible(tab, "#classes button") == [NAMES[0], NAMES[2], NAMES[1]]
     assert visible(tab, ".matrix tbody th") == [*NAMES, "nothing"]
     matrix = [int(cell or 0) for cell in visible(tab, ".matrix td")]
     assert matrix == [0, 0, 0, 1, 0, 1, 0, 0, 0, 1, 0, 1, 0, 190, 0, 0]
@@ -126,11 +118,14 @@ def test_the_page_shows_names_as_text_and_filters_by_class(labelled, tab):
     tab.select_option("#class", label="<script>")
     assert shown_figures(tab).items() >= {("Misses", "2"), ("False alarms", "0")}
     assert visible(tab, "#gallery figcaption span") == ["2 misses, 0 false alarms"]
-    assert visible(tab, "#gallery g") == visible(tab, "#gallery text") == ["<script>"] * 2
+    assert visible(tab, "#gallery .miss") == ["<script>"] * 2
+    assert visible(tab, "#gallery .alarm") == [
+        f"{NAMES[1][:23]}… 0.80"
+    ]  # the confusion's other half
     assert sorted(visible(tab, ".shares span")) == [NAMES[1], "nothing (missed)"]
     assert visible(tab, ".legend")[0] == "<script> 0.000"
     # The large miss is the middle 60% of the picture.
-    photo, box = (tab.locator(f"#gallery {s}").last.bounding_box() for s in ("image", ".miss path"))
+    photo, box = (tab.locator(f"#gallery {s}").last.bounding_box() for s in ("image", ".miss rect"))
     assert box["x"] - photo["x"] == pytest.approx(0.2 * photo["width"], abs=5)
     assert box["y"] - photo["y"] == pytest.approx(0.2 * photo["height"], abs=5)
 
@@ -138,6 +133,26 @@ def test_the_page_shows_names_as_text_and_filters_by_class(labelled, tab):
     assert (tab.input_value("#class"), visible(tab, "#gallery b")) == ("0", ["caf\ufffd.png"])
     assert (tab.locator("script").count(), tab.locator("img").count()) == (1, 0)
     assert [url for url in tab.requested if not url.startswith("data:")] == [address]
+
+
+def test_any_threshold_is_read_off_and_the_table_sorts_and_a_phone_shows_it_all(labelled, tab):
+    Path("obj", os.fsdecode(b"caf\xe9.txt")).write_text("")
+    succeed(*EVAL, "--report", "report.html", "--points", 11)
+    tab.goto(Path("report.html").resolve().as_uri())
+
+    figures = shown_figures(tab)  # one of 192 detections is on one of three boxes
+    assert (figures["Precision at best"], figures["Recall at best"]) == ("0.005", "0.333")
+    tab.fill("#thresh", "0.79")
+    assert "recall 0.333, F1 0.010; 2 misses, 191 false alarms" in tab.inner_text("#reading")
+    tab.fill("#thresh", "0.81")
+    assert "3 misses, 0 false alarms" in tab.inner_text("#reading")
+    assert visible(tab, "#with-boxes button") == [NAMES[2], NAMES[1]]
+    tab.click("#with-boxes th >> text=AP")
+    assert visible(tab, "#with-boxes button") == [NAMES[1], NAMES[2]]
+    assert f"Never detected either: {NAMES[0]}." in visible(tab, "#classes p")
+    assert "11 recalls (--points)" in tab.inner_text("main")
+    assert visible(tab, "#gallery .path")[-1].endswith("obj/hit.png")
+    check_on_a_phone(tab)
 
 
 def test_a_page_with_no_boxes_and_no_detections(fixed, tab):
@@ -191,7 +206,7 @@ def write_large_report(count):
     return review, Path("report.html").read_text("utf-8")
 
 
-def test_many_classes_share_the_matrix_and_the_room_for_pictures(tmp_path, monkeypatch):
+def test_many_classes_share_the_matrix_and_the_room_for_pictures(tmp_path, monkeypatch, tab):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(report, "PICTURE_BYTES", 300_000)
     review, page = write_large_report(200)
@@ -201,6 +216,8 @@ def test_many_classes_share_the_matrix_and_the_room_for_pictures(tmp_path, monke
     total = review.overall.tally
     assert sum(map(int, cells)) == review.confusion.total() >= total.tp + total.fp
     assert page.partition('class="matrix"')[2].partition("</table>")[0].count("<tr>") == 1 + 20 + 2
+    tab.goto(Path("report.html").resolve().as_uri())
+    check_on_a_phone(tab)
 
 
 @pytest.mark.slow

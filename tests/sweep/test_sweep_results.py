@@ -3,12 +3,15 @@
 import csv
 import io
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from browser import check_on_a_phone
 from helpers import CFG, succeed
 from sweeping import SWEEP, grids, results
 
 from yolojax.diagnostics import Location, Problems
+from yolojax.sweep.outcome import findings
 from yolojax.sweep.ranking import Trial, TrialResult, conclusions, rank, verdict
 from yolojax.sweep.search import Search, choices
 from yolojax.sweep.tables import results_csv
@@ -42,7 +45,8 @@ def test_settings_rank_by_their_mean_and_whole_ones_come_first():
         ([0.51, 0.52, 0.53], [0.49, 0.50, 0.51], "within noise of the next"),
         ([0.52, 0.53, 0.54], [0.49, 0.50, 0.51], "clear of the next"),
         ([0.52, 0.53, 0.54], [0.49, 0.50, 0.51], "0.0227"),
-        ([0, 0], [0, 0], "within noise"),
+        ([0, 0], [0, 0], "Every trial has scored 0, so there is no winner"),
+        ([0.4, 0.6], [0.5, 0.5], "tie at 0.5000, so there is no winner"),
         ([0.9], [0.1], "one seed cannot tell"),
         ([0.1, 0.1, 0.1], [0.9, 0.9, None], "The next is better by 0.8000"),
         ([0.9], [None], "Only one setting"),
@@ -55,6 +59,23 @@ def test_the_verdict_weighs_the_lead_against_the_seeds(first, second, phrase):
 def test_a_lower_loss_is_a_lead():
     standings, search = ranked({"a": [9, 9], "b": [1, 1]}, metric="val_loss")
     assert "clear of the next: they differ by 8.0000" in conclusions(standings, search)[0]
+
+
+def test_the_findings_say_how_far_the_sweep_is_and_whose_weights_are_best(tmp_path):
+    def said(values, is_over=True):
+        standings, search = ranked(values, seeds=2)
+        sweep = SimpleNamespace(search=search, out=tmp_path)
+        return " ".join(findings(standings, sweep, is_over=is_over))
+
+    (tmp_path / "trial-001").mkdir()
+    for name in ("a_effective.cfg", "a_final.weights"):
+        (tmp_path / "trial-001" / name).touch()
+    text = said({"a": [0.5, 0.9], "b": [0.1, 0.1]})
+    assert "Best: cfg=a" in text and str(tmp_path / "trial-001/a_final.weights") in text
+    assert "from seed 1, which had the best mAP of its 2 seeds, 0.9000" in text
+    assert "unfinished: 3 of 4 trials are done. Best so far" in said({"a": [1, 1], "b": [0]}, False)
+    for level in (0, 0.5):
+        assert "Best" not in said({"a": [level] * 2, "b": [level] * 2})
 
 
 def test_no_cell_is_a_formula():
@@ -77,13 +98,11 @@ def test_the_page_shows_the_ranking_the_curves_and_each_keys_effect(project, tab
     assert hostile in tab.inner_text("#ranking") and tab.locator("img").count() == 0
     assert "diverged" in tab.inner_text("#trials")
     assert tab.locator("#curves polyline").count() == 2 * 6
-    effects = tab.locator("#effects svg").all()
+    effects = tab.locator("#effects .chart > svg").all()
     assert [each.get_attribute("aria-label") for each in effects] == [
         "mAP against cfg",
         "mAP against net.learning_rate",
     ]
     assert [each.locator("circle").count() for each in effects] == [4 + 2, 4 + 2]
-    for width in (1280, 400):
-        tab.set_viewport_size({"width": width, "height": 900})
-        assert tab.evaluate("document.documentElement.scrollWidth") <= width
+    check_on_a_phone(tab)
     assert tab.requested == [address]

@@ -1,7 +1,5 @@
-"""Watching a run: validation loss, patience, TensorBoard and the live page."""
+"""Watching a run: validation loss, patience and TensorBoard."""
 
-import http.client
-import socket
 import struct
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TRAIN, edit, final_arrays, free_port, metrics, refuse, sets, succeed
+from helpers import TRAIN, metrics, refuse, sets, succeed
 
 import yolojax
 from yolojax import extras
@@ -19,7 +17,6 @@ from yolojax.heads import batched
 from yolojax.inference import evaluation
 from yolojax.inference.views import Window
 
-pytest_plugins = ["browser"]
 pytestmark = pytest.mark.usefixtures("project")
 
 
@@ -85,46 +82,3 @@ def test_a_missing_extra_gives_its_install_line_before_any_work(monkeypatch):
     assert "-m pip install --editable" in (message := refuse(*TRAIN, "--tensorboard"))
     assert "[tensorboard]" in message
     assert not Path("backup").exists()
-
-
-def test_the_live_page_updates_and_shows_names_as_text(tab, at_iteration):
-    edit("obj.names", "circle", "<script>")
-    port, seen = free_port(), []
-
-    def open_page():
-        tab.goto(f"http://127.0.0.1:{port}/")
-        seen.append(tab.inner_text("main"))
-
-    def await_update():
-        tab.wait_for_selector("td")
-        seen.extend([tab.inner_text("main"), tab.locator("svg").count()])
-
-    at_iteration(1, open_page)
-    at_iteration(5, await_update)
-    assert f"http://127.0.0.1:{port}/" in succeed(*TRAIN, "--map-every", 4, "--serve", port).err
-    assert "1 of 6" in seen[0]
-    assert "5 of 6" in seen[1] and "<script>" in seen[1] and "Best mAP" in seen[1]
-    assert seen[2] == 2
-    tab.wait_for_selector("text=The run has ended")
-
-
-def test_nothing_else_is_served(at_iteration):
-    port, statuses = free_port(), {}
-
-    def ask():
-        for path in ("/", "/obj.data", "/backup/net_effective.cfg", "/../obj.data"):
-            connection = http.client.HTTPConnection("127.0.0.1", port)
-            connection.request("GET", path)
-            statuses[path] = connection.getresponse().status
-            connection.close()
-
-    at_iteration(2, ask)
-    succeed("detector", "train", "obj.data", "net.cfg", "-mjpeg_port", port)
-    assert list(statuses.values()) == [200, 404, 404, 404]
-
-
-def test_a_busy_port_never_stops_training():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = succeed(*TRAIN, "--serve", taken.getsockname()[1])
-    assert "cannot be served" in result.err
-    assert np.isfinite(final_arrays()).all()

@@ -35,7 +35,7 @@ def build_parser() -> Parser:
     parser = Parser("yolojax init", __doc__)
     add = parser.add_argument
     add(
-        "sources",
+        "source",
         nargs="+",
         metavar="SOURCE",
         help="a folder or .zip of labelled images, or its .json, .xml, .csv, .yaml or .data",
@@ -84,13 +84,13 @@ def run(argv: Sequence[str], console: Console) -> None:
     args.cfg = args.cfg or (args.add and cfg_of_project(folder)) or DEFAULT_CFG
     files = ProjectFiles(folder, f"{Path(args.cfg).stem}.cfg")
     args.keeps_cfg = args.add and os.path.realpath(args.cfg) == os.path.realpath(files.cfg)
-    files.check_inputs(archives := list(filter(is_zip, args.sources)))
+    files.check_inputs(archives := list(filter(is_zip, args.source)))
     with contextlib.ExitStack() as held:
         if archives:
             held.enter_context(interruptible())
         opened = {path: held.enter_context(unpacked(path, folder, console)) for path in archives}
         console.shown_as |= {inner: path for path, inner in opened.items()}
-        args.sources = [opened.get(source, source) for source in args.sources]
+        args.sources = [opened.get(source, source) for source in args.source]
         args.copied = list(opened.values())
         try:
             for source in args.sources:

@@ -76,10 +76,8 @@ def draw(collection: Collection, percent: float, seed: int) -> None:
         item.split = "train"
         groups[photo_of(item.image)].append(item)
     lots = {photo: _lot(photo, seed) for photo in groups}
-    left, lacks_valid = (
-        _count(collection.part("train")),
-        percent > 0 and not collection.part("valid"),
-    )
+    left = _count(collection.part("train"))
+    lacks_valid = percent > 0 and not collection.part("valid")
     held, exceptions = 0, []
     for photo in sorted(groups, key=lots.__getitem__):
         is_due, taken = 100 * lots[photo] < percent, _count(group := groups[photo])

@@ -172,9 +172,8 @@ class _Draft:
     def _add_image(self, item: Item, path: Path) -> None:
         image = os.path.realpath(item.image)
         if item.is_copied and Path(image).is_relative_to(self.home.resolve()):
-            with contextlib.suppress(
-                OSError
-            ):  # it is ours and about to go, so it need not be copied
+            # It is ours and about to go, so it need not be copied.
+            with contextlib.suppress(OSError):
                 os.link(image, path)
                 return
         if not (item.is_copied or (self.copy and os.path.exists(image))):

@@ -94,9 +94,8 @@ class Inputs:
             self._check_class_counts()
         count = self.classes or 0
         is_own = training or self._names  # a run must not record names that its data never gave
-        self.names = (self._names if is_own else self.learned.default_names(count)) or numbered(
-            count
-        )
+        names = self._names if is_own else self.learned.default_names(count)
+        self.names = names or numbered(count)
 
     @property
     def classes(self) -> int | None:

@@ -26,11 +26,8 @@ class Record:
         rows, truths = np.zeros(len(matches), _ROW), np.zeros(len(image.truths), _ROW)
         for field in ("label", "score", "hit"):
             rows[field] = matches[field]
-        rows["image"], truths["image"], truths["label"] = (
-            image.number,
-            image.number,
-            image.truths[:, 0],
-        )
+        rows["image"] = truths["image"] = image.number
+        truths["label"] = image.truths[:, 0]
         self._rows.append(rows)
         self._truths.append(truths)
 

@@ -86,10 +86,8 @@ class _Pairing:
         fitting = self.ious * (self.found.labels[:, None] == self.labels)
         for row in np.flatnonzero((fitting > _SAME).any(1)):
             if (free := fitting[row] * (self.support == 0)).max() > _SAME:
-                self.partner[row], self.support[free.argmax()] = (
-                    free.argmax(),
-                    self.found.scores[row],
-                )
+                self.partner[row] = truth = free.argmax()
+                self.support[truth] = self.found.scores[row]
 
     def suspects(self) -> Iterator[tuple[object, ...]]:
         """At most one for each label, and one for each object."""

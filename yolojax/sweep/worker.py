@@ -60,10 +60,8 @@ class Worker:
         return standings
 
     def _write_best(self, standings: list[Standing]) -> None:
-        text, path = (
-            self._cfg_text(best_trial(standings[0], self.search)),
-            self.sweep.out / BEST_CFG,
-        )
+        text = self._cfg_text(best_trial(standings[0], self.search))
+        path = self.sweep.out / BEST_CFG
         earlier = path.read_text("utf-8", "surrogateescape") if path.is_file() else None
         if earlier != text:
             # Whichever trial led before is probably near the top still.

@@ -1,0 +1,60 @@
+"""`detect --save-labels`: what it is unsure of, and what `init` makes of its labels."""
+
+import csv
+from pathlib import Path
+
+import pytest
+from exports import Made, picture, voc, voc_object, write
+from helpers import refuse, succeed
+from scenes import A, B, scored
+
+from yolojax.inference.labelling import doubt_about
+
+DETECT = ("detect", "set", "--cfg", "net.cfg", "--weights", "fixed.weights", "--no-draw")
+DETECT += ("--names", "obj.names", "--save-labels")
+
+
+@pytest.mark.parametrize(
+    ("found", "doubt"),
+    [
+        ([], ""),
+        ([(0, A, 0.9), (1, A, 0.2), (0, B, 0.1)], ""),
+        ([(0, A, 0.1)], "no label file, since something scored 0.10"),
+        ([(0, A, 0.9), (0, B, 0.2)], "1 box just under the threshold"),
+        ([(0, A, 0.9), (1, A, 0.8)], "1 box with two classes"),
+    ],
+)
+def test_the_doubts(found, doubt):
+    assert doubt_about(scored(0, [], found).found, 0.25) == doubt
+
+
+def doubted():
+    with Path("set/needs-a-look.csv").open(newline="") as file:
+        return [row["image"] for row in csv.DictReader(file)]
+
+
+def test_a_doubtful_image_is_no_background_and_sure_labels_join_a_voc_set(fixed):
+    second = Path("obj.names").read_text().split()[1]
+    for name in ("old", "new"):
+        picture(f"set/{name}.jpg", comment=name)
+    write("set/old.xml", voc(voc_object("zebra")))
+    only_new = (DETECT[0], "set/new.jpg", *DETECT[2:])
+
+    assert "1 images need a look" in succeed(*only_new, "--thresh", 0.9).err
+    assert doubted() == ["new.jpg"] and not Path("set/new.txt").exists()
+    assert list(Made().all) == ["old.jpg"]
+
+    succeed(*only_new)
+    assert doubted() == []
+    made = Made("--overwrite")
+    assert [made.names[int(made.all[f"{name}.jpg"][0][0])] for name in ("old", "new")] == [
+        "zebra",
+        second,
+    ]
+
+
+def test_labels_are_not_mixed_with_those_of_another_order(fixed):
+    picture("set/a.jpg")
+    write("set/classes.txt", "\n".join(Path("obj.names").read_text().split()[::-1]))
+    assert "pass --names set/classes.txt" in refuse(*DETECT)
+    assert not Path("set/a.txt").exists()

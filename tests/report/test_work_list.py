@@ -1,0 +1,63 @@
+"""`eval --split` and `--review`: the labels that a model disagrees with."""
+
+import csv
+from pathlib import Path
+
+import pytest
+from helpers import refuse, succeed
+from scenes import A, B, C, scored
+
+from yolojax.scoring.suspects import MISPLACED, MISSING, UNSEEN, WRONG_CLASS, Suspects
+
+EVAL = ("eval", "--cfg", "net.cfg", "--data", "obj.data", "--weights", "fixed.weights")
+
+
+@pytest.mark.parametrize("score", [0.95, 0.3])
+def test_each_kind_of_fault_is_found_whatever_the_scale_of_the_scores(score):
+    suspects, seen = Suspects(2), [(0, A, score), (1, B, score)]
+    faulty = [
+        [(0, A)],
+        [(0, A), (0, B)],
+        [(0, A), (1, (0.58, 0.56, 0.2, 0.2))],
+        [(0, A), (1, B), (1, C)],
+    ]
+    for number, truths in enumerate(faulty + [[(0, A), (1, B)]] * 40):
+        suspects.observe(scored(number, truths, [*seen, (0, (0.8, 0.2, 0.1, 0.1), score / 10)]))
+    assert sorted(suspects.ranked()[["image", "reason", "truth"]].tolist()) == [
+        (0, MISSING, -1),
+        (1, WRONG_CLASS, 1),
+        (2, MISPLACED, 1),
+        (3, UNSEEN, 2),
+    ]
+
+
+def test_the_list_gives_file_and_row_and_the_report_has_it_too(fixed):
+    cells = [
+        f"1 {x / 8 + 1 / 16} {y / 8 + 1 / 16} .09375 .09375" for x in range(8) for y in range(8)
+    ]
+    Path("obj.names").write_text("a\n=b\nc")
+    Path("test.txt").write_text("obj/train_0000.png\nobj/train_0001.png")
+    Path("obj/train_0000.txt").write_text("\n".join(cells[1:]))
+    Path("obj/train_0001.txt").write_text(
+        "\n".join(["", *cells[:4], "2" + cells[4][1:], *cells[5:]])
+    )
+
+    succeed(*EVAL, "--split", "test", "--review", "list.csv", "--report", "report.html")
+
+    with Path("list.csv").open(newline="") as file:
+        rows = {row["reason"]: row for row in csv.DictReader(file)}
+    wrong, missing = rows.pop("wrong class"), rows.pop("missing label")
+    assert not rows
+    assert (Path(wrong["file"]).name, wrong["row"]) == ("train_0001.txt", "6")
+    assert (wrong["labelled"], wrong["detected"]) == ("c", "'=b")
+    assert (Path(missing["file"]).name, missing["row"]) == ("train_0000.txt", "")
+    assert [float(missing[key]) for key in "xywh"] == pytest.approx(
+        [1 / 16] * 2 + [3 / 32] * 2, abs=1e-4
+    )
+    page = Path("report.html").read_text("utf-8")
+    assert "Wrong class, row 6" in page and "Missing label" in page
+
+
+def test_a_split_must_be_there(fixed):
+    assert "24 images" in succeed(*EVAL, "--split", "train").err
+    assert "add test = test.txt" in refuse(*EVAL, "--split", "test")
