@@ -49,7 +49,8 @@ def test_growing_bccd_in_three_steps_moves_no_image(by_adding, shared):
         succeed(
             "init", source, "--out", out, "--keep-anchors", *["--add"] * (by_adding and step > 0)
         )
-        assert earlier.items() <= (now := sides(out)).items()
+        now = sides(out)
+        assert earlier.items() <= now.items()
         assert len(now) == len(earlier) + len(part)
         earlier = now
     assert list(earlier.values()).count("valid") == pytest.approx(0.2 * len(images), abs=8)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browser import check_on_a_phone
 from helpers import refuse, succeed
+from phones import check_on_a_phone
 from scenes import A, B, C, scored
 
 from yolojax.scoring.bootstrap import Record, differences

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browser import check_on_a_phone
 from helpers import refuse, succeed
+from phones import check_on_a_phone
 from PIL import Image
 from scenes import A, B, C, scored
 

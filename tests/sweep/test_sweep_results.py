@@ -6,8 +6,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from browser import check_on_a_phone
 from helpers import CFG, succeed
+from phones import check_on_a_phone
 from sweeping import SWEEP, grids, results
 
 from yolojax.diagnostics import Location, Problems

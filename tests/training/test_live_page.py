@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browser import check_on_a_phone
 from helpers import TRAIN, edit, final_arrays, free_port, metrics, run, sets, succeed
+from phones import check_on_a_phone
 
 from yolojax.diagnostics import InputError
 from yolojax.formats.metrics import History
