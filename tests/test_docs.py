@@ -34,7 +34,7 @@ def test_every_flag_is_in_the_manual(verb):
 
 def test_links_lead_somewhere():
     for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\(([\w/.]+)", page.read_text("utf-8")):
+        for target in re.findall(r"\]\(([\w/.-]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page}: {target}"
 
 

@@ -158,12 +158,12 @@ def test_bad_weights(whole, damage, phrase):
 
 def test_weights_for_another_class_count():
     other = initial_arrays(
-        network_of(CFG.replace("classes=3", "classes=80").replace("=16", "=170")), 9
+        network_of(CFG.replace("classes=3", "classes=20").replace("=16", "=50")), 9
     )
     write_weights(Path("w"), Weights(other, seen=10**6))
-    assert "made for 80 classes" in refuse("eval", *TRAIN[1:], "--weights", "w")
+    assert "made for 20 classes" in refuse("eval", *TRAIN[1:], "--weights", "w")
     result = succeed(*TRAIN, "--weights", "w", *sets("net.learning_rate=1e-30"))
-    assert "warning: made for 80 classes" in result.err
+    assert "warning: made for 20 classes" in result.err
     assert result.out.startswith(" 1: ")
     trained = read_weights("backup/net_final.weights", network_of(CFG))
     np.testing.assert_array_equal(trained.arrays["0.kernel"], other["0.kernel"])

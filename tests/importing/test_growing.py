@@ -56,6 +56,12 @@ def test_growing_bccd_in_three_steps_moves_no_image(by_adding, shared):
     assert list(earlier.values()).count("valid") == pytest.approx(0.2 * len(images), abs=8)
 
 
+@pytest.mark.parametrize(("percent", "seed"), [(20, 0), (20, 1), (50, 0)])
+def test_numbered_images_are_held_out_in_the_very_share(percent, seed):
+    fill("set", range(10, 50))
+    assert len(Made("--valid-percent", percent, "--seed", seed).valid) == 40 * percent // 100
+
+
 def test_sources_of_any_formats_join_by_name():
     fill("set", range(10))
     picture("voc/a.jpg", comment="a")

@@ -31,13 +31,14 @@ def test_bccd_gives_the_shared_labels_through_voc_coco_and_ultralytics(shared):
     names = (bccd / "obj.names").read_text().split()
     stems = sorted(path.stem for path in (bccd / "voc").iterdir())
     truth = {stem: np.loadtxt(bccd / f"obj/{stem}.txt", ndmin=2) for stem in stems}
+    held_out = []
 
     def convert(source, *flags):
         shutil.rmtree("out", ignore_errors=True)
         made = Made(*flags, source=source)
         found = {Path(image).stem: np.array(rows) for image, rows in made.all.items()}
         assert (made.names, sorted(found)) == (names, stems)
-        assert len(made.valid) == pytest.approx(0.2 * len(stems), abs=5)
+        held_out.append(sorted(Path(image).stem for image in made.valid))
         for stem in stems:
             np.testing.assert_allclose(found[stem], truth[stem], atol=2e-6)
         return found
@@ -65,6 +66,7 @@ def test_bccd_gives_the_shared_labels_through_voc_coco_and_ultralytics(shared):
         Path(f"yolo/images/{stem}.jpg").symlink_to(bccd / f"obj/{stem}.jpg")
     write("yolo/data.yaml", f"train: images\nnames: {names}")
     convert("yolo")
+    assert held_out[0] == held_out[1] == held_out[2] != []
 
 
 @pytest.mark.parametrize("source", ["set", "set/Annotations"])
