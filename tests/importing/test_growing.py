@@ -107,6 +107,48 @@ def test_an_image_that_comes_again_takes_the_new_labels_and_stays_on_its_side():
     assert "10 were there already and keep their sides, and 1 of those" in made.said
 
 
+def test_a_source_that_only_repeats_itself_undoes_no_mending():
+    fill("set", range(10))
+    Made()
+    write(f"out/obj/{sides()['0']}/0.txt", "1 .5 .5 .2 .2")
+    edit("out/net.cfg", "[net]", "[net]\nburn_in=1500")
+    schedule = read_cfg("out/net.cfg").network.schedule
+    fill("set", [10])
+    for _ in range(2):
+        succeed("init", "set", "--out", "out", "--add")
+        assert Path(f"out/obj/{sides()['0']}/0.txt").read_text().startswith("1 ")
+    assert read_cfg("out/net.cfg").network.schedule == schedule
+
+
+def test_a_dead_link_is_mended_by_its_own_photo_and_not_by_a_namesake():
+    fill("set", range(10))
+    Made("--ignore-exif")
+    os.rename("set", "moved")
+    fill("other", range(10), ["ant"])
+    result = succeed("init", "other", "--out", "out", "--add")
+    assert "leads nowhere" in result.err and "--ignore-exif" in result.out
+    assert len(sides()) == 20
+    assert "0 images are new. 10 were there" in (made := Made("--add", source="moved")).said
+    assert sorted(map(len, made.all.values())) == [1] * 20
+
+
+def test_classes_that_are_named_by_digits_join_by_name():
+    fill("set", range(9), "102")
+    fill("new", range(12, 15), "012")
+    fill("more", [23], ["0", "1", "2", "dot"])
+    Made()
+    Made("--add", source="new")
+    found = classes_of(Made("--add", source="more"))
+    assert [found[name] for name in ("0", "12", "13", "23")] == [["1"], ["0"], ["1"], ["dot"]]
+
+
+def test_folders_that_repeat_one_name_are_drawn_by_folder():
+    for number in range(20):
+        picture(f"set/case{number:02}/image.jpg", comment=str(number))
+        write(f"set/case{number:02}/image.txt", "0 .5 .5 .2 .2")
+    assert len(Made().valid) == 4
+
+
 def test_a_moved_project_with_copied_images_can_be_extended():
     fill("set", range(10))
     succeed("init", "set", "--out", "first", "--copy-images")

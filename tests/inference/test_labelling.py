@@ -19,7 +19,7 @@ DETECT += ("--names", "obj.names", "--save-labels")
     [
         ([], ""),
         ([(0, A, 0.9), (1, A, 0.2), (0, B, 0.1)], ""),
-        ([(0, A, 0.1)], "no label file, since something scored 0.10"),
+        ([(0, A, 0.1)], "no labels written, since something scored 0.10"),
         ([(0, A, 0.9), (0, B, 0.2)], "1 box just under the threshold"),
         ([(0, A, 0.9), (1, A, 0.8)], "1 box with two classes"),
     ],

@@ -16,6 +16,7 @@ from yolojax.formats import coco
 from yolojax.formats.class_names import places_among
 from yolojax.formats.weights import Weights, initial_arrays, write_weights
 from yolojax.project.inputs import Inputs, Sources
+from yolojax.project.learned_classes import ClassChange
 from yolojax.training.options import TrainingOptions
 from yolojax.training.plan import plan_training
 
@@ -139,6 +140,35 @@ def test_a_tuned_runs_cfg_takes_a_fourth_class_and_the_run_is_set_aside_with_its
     (earlier,) = Path("backup").glob("earlier-*")
     assert (earlier / "net_classes.names").read_text().split() == learned
     assert "mAP@0.50" in succeed("compare", earlier, "backup").out
+
+
+def test_weights_that_a_run_started_from_keep_their_names_in_a_copied_folder():
+    succeed(*TRAIN)
+    learned = names()
+    shutil.copy(FINAL, "backup/net_best.weights")
+    rename(learned[::-1])
+    succeed(*TRAIN, "--weights", "backup/net_best.weights")
+    Path("backup/net_best.weights").touch()
+    assert "another order" in succeed("eval", "--weights", "backup/net_best.weights").err
+    assert "another order" not in succeed("eval").err
+
+
+@pytest.mark.parametrize(
+    ("learned", "wanted", "places"),
+    [("102", "012", [1, 0, 2]), ("01", "01x", [0, 1, None]), ("abc", "012", None)],
+)
+def test_digits_are_names_too_if_the_other_list_has_them(learned, wanted, places):
+    change = ClassChange.between(list(learned), list(wanted))
+    assert (change and change.places) == places
+
+
+def test_cocos_names_are_known_in_another_order_though_one_is_misspelt():
+    edit("net.cfg", "filters=16", "filters=170")
+    edit("net.cfg", "classes=3", "classes=80")
+    old = random_weights("big.weights")["3.bias"]
+    Path("obj.names").write_text("\n".join(coco.NAMES[::-1]).replace("drier", "dryer"))
+    inputs = Inputs(Sources("net.cfg", weights="big.weights", names="obj.names"), Listener())
+    assert inputs.for_detection()[1].arrays["3.bias"][5] == old[84]
 
 
 def test_eighty_classes_are_cocos_unless_the_user_says_otherwise():

@@ -74,9 +74,7 @@ def test_it_never_flips_or_recolours_or_narrows_and_it_makes_room_for_a_mosaics_
     most = max(len(path.read_text().splitlines()) for path in Path("obj").glob("train_*.txt"))
     assert (*crops(network), network.sampling.max) == (True, 0.4, 1.5, 4 * most)
     assert network.augmentation == replace(read_cfg("net.cfg").network.augmentation, mosaic=True)
-    assert (
-        f"Took mosaic=1, max={4 * most}, resize=1.5, since the run shows each image 100" in notes
-    )
+    assert f"Took mosaic=1, max={4 * most}, resize=1.5, since the run shows each image 100" in notes
     assert not planned("yolo.max=5")[0].augmentation.mosaic
 
 

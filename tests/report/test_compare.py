@@ -51,12 +51,20 @@ def test_the_interval_is_the_binomials():
         for found in (50, 70)
     )
     overall, each = differences(first, second, 2)
-    assert each[0] == pytest.approx((0.5, 0.7, 0.122, 0.278), abs=0.012) and list(each) == [0]
-    assert overall == pytest.approx(np.divide(each[0], 2))  # the class without boxes counts as 0
+    assert each[0] == pytest.approx((0.5, 0.7, 0.122, 0.278, 100), abs=0.012) and list(each) == [0]
+    assert overall[:4] == pytest.approx(np.divide(each[0][:4], 2))  # no boxes count as 0
     assert (overall.verdict, differences(second, first, 2)[0].verdict) == (
         "B is better",
         "A is better",
     )
+
+
+def test_one_image_of_a_class_decides_nothing():
+    first, second = (
+        record_of([scored(0, [(0, A)], found), *(scored(n, [], []) for n in range(1, 50))])
+        for found in ([], [(0, A, 0.9)])
+    )
+    assert differences(first, second, 1)[1][0].verdict == "too few images"
 
 
 def test_a_model_equals_itself_and_beats_a_blind_one(fixed, tab):
@@ -86,5 +94,6 @@ def test_a_model_equals_itself_and_beats_a_blind_one(fixed, tab):
 
 def test_what_is_missing_is_named(fixed):
     assert "pass --cfg" in refuse("compare", "fixed.weights", "fixed.weights")
+    assert "no such file" in refuse("compare", "typo.weights", "fixed.weights", *FILES)
     assert "no runs in this folder" in refuse("compare", "obj", "fixed.weights", *FILES)
     assert "--data" in refuse("compare", "fixed.weights", "fixed.weights", *FILES[:2])

@@ -31,6 +31,13 @@ def test_each_kind_of_fault_is_found_whatever_the_scale_of_the_scores(score):
     ]
 
 
+def test_sure_detections_of_a_class_that_nobody_has_labelled_are_listed():
+    suspects = Suspects(2)
+    for number in range(100):
+        suspects.observe(scored(number, [], [(1, B, 1.0), (1, C, 0.05)]))
+    assert suspects.ranked()[["image", "reason"]].tolist() == [(n, MISSING) for n in range(100)]
+
+
 def test_the_list_gives_file_and_row_and_the_report_has_it_too(fixed):
     cells = [
         f"1 {x / 8 + 1 / 16} {y / 8 + 1 / 16} .09375 .09375" for x in range(8) for y in range(8)
@@ -61,3 +68,4 @@ def test_the_list_gives_file_and_row_and_the_report_has_it_too(fixed):
 def test_a_split_must_be_there(fixed):
     assert "24 images" in succeed(*EVAL, "--split", "train").err
     assert "add test = test.txt" in refuse(*EVAL, "--split", "test")
+    assert "name a .data file" in refuse("eval", "--cfg", "net.cfg", "--weights", "fixed.weights")

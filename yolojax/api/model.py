@@ -168,10 +168,11 @@ def load(
         if weights:
             path = inputs.weights_file()
             stored, problems = read_weights(path, network), Problems()
+            told = len(inputs.problems.diagnostics)
             change = inputs.learned.change(stored, network, inputs.names)
             stored = for_new_classes(stored, network, change, Location(path), problems)
             start = transfer(path, stored, network, seed)
-            for warning in problems.diagnostics if change else ():
+            for warning in problems.diagnostics if change else inputs.problems.diagnostics[told:]:
                 listener.warn(warning)
             listener.note(start.summary)
             loaded = Weights(start.weights)

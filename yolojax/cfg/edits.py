@@ -99,6 +99,7 @@ def _adapt(sections: list[Section], adaptation: Adaptation, problems: Problems) 
         _adapt_schedule(sections, adaptation.classes, adaptation.images)
     if adaptation.is_saved:
         _leave_testing_mode(sections[0], problems)
+    if adaptation.is_saved and adaptation.images is not None:
         _shorten_burn_in(sections[0])
     written = (
         f"{key}={entry.value}"

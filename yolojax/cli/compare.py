@@ -18,6 +18,7 @@ from yolojax.formats.outputs import prepare_output
 from yolojax.inference import loading
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.latest_run import read_latest_run, weights_of_run
+from yolojax.project.published import PUBLISHED
 from yolojax.project.run_files import RunFiles
 from yolojax.report.comparison import Comparison, Entrant
 from yolojax.scoring.darknet_map import MapSettings
@@ -117,6 +118,10 @@ def _sources(args: argparse.Namespace, which: int, listener: Listener) -> Source
 
 def _weights(named: str, listener: Listener) -> str:
     """Of a run's folder, or of a project's `backup`."""
+    if not (os.path.lexists(named) or named in PUBLISHED):
+        raise refusal(
+            named, "there is no such file or folder", "name a run's folder or its weights"
+        )
     if not os.path.isdir(named):
         return named
     folders = Path(named), Path(named, "backup")

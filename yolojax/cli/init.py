@@ -8,7 +8,6 @@ from dataclasses import fields
 from pathlib import Path
 
 from yolojax.cfg.build import Cfg, read_cfg
-from yolojax.cfg.edits import usual_length
 from yolojax.cfg.sections import render
 from yolojax.cli import arguments
 from yolojax.cli.arguments import Parser
@@ -23,6 +22,7 @@ from yolojax.importing.collection import Collection
 from yolojax.importing.formats import FORMATS
 from yolojax.importing.project import cfg_of_project, check_is_project, read_project
 from yolojax.importing.reading import ImportOptions, adapted_cfg, check_split, read_sources
+from yolojax.importing.record import Record
 from yolojax.importing.writing import SPLITS, ProjectFiles
 from yolojax.project.published import backbone_for
 from yolojax.recipes import RECIPES
@@ -81,6 +81,7 @@ def run(argv: Sequence[str], console: Console) -> None:
     folder = Path(os.path.abspath(args.out))
     if args.add:
         check_is_project(folder)
+        args.ignore_exif |= not Record.read(folder).exif
     args.cfg = args.cfg or (args.add and cfg_of_project(folder)) or DEFAULT_CFG
     files = ProjectFiles(folder, f"{Path(args.cfg).stem}.cfg")
     args.keeps_cfg = args.add and os.path.realpath(args.cfg) == os.path.realpath(files.cfg)
@@ -142,7 +143,7 @@ def _read(
     }
     options = ImportOptions(**given, tolerance=arguments.sources_from(args).tolerance)
     collection, cfg = None, None
-    keeps_length = project and args.keeps_cfg and _has_own_length(args, project)
+    keeps_length = project and args.keeps_cfg and _has_own_schedule(args, project)
     with problems.collecting():
         collection = read_sources(options, project, problems, console)
     classes, images = (
@@ -159,11 +160,12 @@ def _read(
     return collection, cfg, sets
 
 
-def _has_own_length(args: argparse.Namespace, project: Collection) -> bool:
-    """Whether the project's cfg has a length that someone chose, and that --set leaves alone."""
-    usual = usual_length(len(project.names), len(project.part("train")))
-    is_set = any("max_batches" in override for override in args.set)
-    return not is_set and read_cfg(args.cfg).network.schedule.max_batches != usual
+def _has_own_schedule(args: argparse.Namespace, project: Collection) -> bool:
+    """Whether the project's cfg has one that someone chose, and that --set leaves alone."""
+    if any("max_batches" in override for override in args.set):
+        return False
+    ours = adapted_cfg(args.cfg, (), len(project.names), len(project.part("train")), Problems())
+    return read_cfg(args.cfg).network.schedule != ours.network.schedule
 
 
 def _suits_tuned(cfg: Cfg) -> bool:

@@ -1,10 +1,12 @@
 """A data set as `init` holds it, whichever format it came in."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from yolojax.data.cleaning import is_visible
 from yolojax.data.dataset import Tolerance
 from yolojax.data.label_paths import LabelFinder
 from yolojax.diagnostics import Location, Problems, excerpt
@@ -14,6 +16,7 @@ from yolojax.formats.labels import Row
 from yolojax.importing.annotations import Annotation
 from yolojax.importing.survey import Survey
 
+_DIGITS = 16
 _NAMES_FILE = re.compile(
     r".*\.names|_darknet\.labels|(classes|labels|label_list|labelmap|class_names)\.txt", re.I
 )
@@ -31,6 +34,19 @@ class Item:
     rows: list[tuple[Location, Row]] = field(default_factory=list)
     difficult: list[Row] = field(default_factory=list)
     is_copied: bool = False  # rather than linked to, since it will not stay where it is
+    known_image: str = ""  # what `image_digest` gives, which outlasts the file
+    known_labels: str = ""  # what `label_digest` gave before anyone mended them
+
+    def image_digest(self) -> str:
+        """Empty if the file is out of reach, and its digest is not on record."""
+        if not self.known_image and os.path.isfile(self.image):
+            with open(self.image, "rb") as file:
+                self.known_image = hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+        return self.known_image
+
+    def label_digest(self) -> str:
+        rows = {" ".join(f"{x:.6f}" for x in row) for _, row in self.rows if is_visible(row)}
+        return hashlib.sha256("\n".join(sorted(rows)).encode()).hexdigest()[:_DIGITS]
 
     def all_rows(self) -> list[Row]:
         return [*(row for _, row in self.rows), *self.difficult]

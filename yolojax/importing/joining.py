@@ -1,8 +1,6 @@
 """Joining data sets: classes by name, and an image that is there already keeps its side."""
 
 import collections
-import functools
-import hashlib
 import os
 import re
 from collections.abc import Sequence
@@ -18,12 +16,12 @@ from yolojax.importing.survey import stem
 def join(whole: Collection, part: Collection, wanted: Sequence[str]) -> None:
     """Move `part` into `whole`. If classes are `wanted`, no others are added."""
     places = _add_classes(whole, part, wanted)
-    earlier, added, changed = _Earlier(whole.items), 0, 0
+    earlier, added, changed = _Earlier(whole.items), 0, list[str]()
     whole.notes += part.notes
     for item in part.items:
         item.renumber(places)
         if same := earlier.same(item):
-            changed += sum(_relabel(each, item, set(places)) for each in same) > 0
+            changed += [each.image for each in same if _relabel(each, item, set(places))][:1]
         else:
             item.split = earlier.side(item) or item.split
             whole.items.append(item)
@@ -31,7 +29,9 @@ def join(whole: Collection, part: Collection, wanted: Sequence[str]) -> None:
     if known := len(part.items) - added:
         whole.notes.append(
             f"{added} images are new. {known} were there already and keep their sides,"
-            f" and {changed} of those get other labels"
+            f" and {len(changed)} of those get other labels"
+            + f": {listed(map(os.path.basename, changed))}"
+            * bool(changed)
         )
 
 
@@ -56,60 +56,37 @@ def _add_classes(whole: Collection, part: Collection, wanted: Sequence[str]) -> 
 
 
 def _relabel(old: Item, new: Item, classes: set[int | None]) -> bool:
-    """The later data set decides on the classes that it has. Says whether anything changed."""
-    before = _rounded(old)
-    if new.labelled:
+    """The later data set decides on the classes that it has, unless it only repeats what it said
+    before someone mended them. Says whether anything changed."""
+    before = old.label_digest()
+    if new.labelled and new.label_digest() != old.known_labels:
         old.rows = [pair for pair in old.rows if pair[1][0] not in classes] + new.rows
         old.difficult = [row for row in old.difficult if row[0] not in classes] + new.difficult
+        old.known_labels = new.label_digest()
     if not os.path.exists(old.image):
         old.image, old.is_copied = new.image, new.is_copied
-    return _rounded(old) != before
-
-
-def _rounded(item: Item) -> set[tuple[float, ...]]:
-    return {tuple(round(value, 6) for value in row) for _, row in item.rows}
+    return old.label_digest() != before
 
 
 class _Earlier:
-    """The images of the data sets so far. Only files of equal length are ever read."""
+    """The images of the data sets so far."""
 
     def __init__(self, items: Sequence[Item]) -> None:
         self._by: dict[object, list[Item]] = collections.defaultdict(list)
-        self._digest = functools.cache(_digest)
         for item in items:
             real = os.path.realpath(item.image)
-            keys = ("path", real), ("photo", photo_of(real)), ("length", _length(real))
-            for key in keys:
+            for key in ("path", real), ("photo", photo_of(real)), ("bytes", item.image_digest()):
                 self._by[key].append(item)
 
     def same(self, item: Item) -> list[Item]:
-        """The same file, a copy under the same name, or a link of that name that leads nowhere."""
-        real, name = os.path.realpath(item.image), folded(stem(item.image))
-        # `init` numbers namesakes.
-        names = re.compile(re.escape(name) + r"(-\d+)?")
-        copies = [each for each in self._copies(item) if names.fullmatch(folded(stem(each.image)))]
-        gone = [
-            each
-            for each in self._by["photo", photo_of(real)]
-            if not os.path.exists(each.image) and folded(stem(each.image)) == name
-        ]
-        return self._by["path", real] or copies[:1] or gone[:1]
+        """The same file, or a copy under the same name, which `init` may have numbered."""
+        names = re.compile(re.escape(folded(stem(item.image))) + r"(-\d+)?")
+        copies = self._by["bytes", item.image_digest()]
+        copies = [each for each in copies if names.fullmatch(folded(stem(each.image)))]
+        return self._by["path", os.path.realpath(item.image)] or copies[:1]
 
     def side(self, item: Item) -> str | None:
         """That of its copies, or else of its namesakes if its own data set has no split."""
-        kin = self._copies(item) or ([] if item.split else self._by["photo", photo_of(item.image)])
-        sides = {each.split for each in kin}
+        namesakes = [] if item.split else self._by["photo", photo_of(item.image)]
+        sides = {each.split for each in self._by["bytes", item.image_digest()] or namesakes}
         return sides.pop() if len(sides) == 1 else None
-
-    def _copies(self, item: Item) -> list[Item]:
-        alike = self._by["length", _length(item.image)]
-        return [each for each in alike if self._digest(each.image) == self._digest(item.image)]
-
-
-def _length(path: str) -> int | None:
-    return os.path.getsize(path) if os.path.isfile(path) else None
-
-
-def _digest(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()

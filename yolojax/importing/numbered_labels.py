@@ -15,8 +15,12 @@ from yolojax.spec.layers import MOST_CHANNELS
 def read_labels(collection: Collection, own_names: list[str], classes: int | None = None) -> None:
     """The user's names rename the data set's own, unless they are those in another order."""
     problems, given = collection.problems, collection.names
-    if collection.spare_names and are_numbered(own_names):
-        own_names = collection.spare_names
+    if (
+        (spare := collection.spare_names)
+        and are_numbered(own_names)
+        and not {*own_names} & {*spare}
+    ):
+        own_names = spare
         collection.notes.append(f"The labels name no classes, so they are {listed(own_names)}")
     pairs = list(zip(given, own_names, strict=False))
     reorder = any(new != old and new in own_names for new, old in pairs)

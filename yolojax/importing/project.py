@@ -11,6 +11,7 @@ from yolojax.formats.datafile import read_datafile, read_list, read_names
 from yolojax.formats.labels import LabelReader
 from yolojax.formats.text import Entry
 from yolojax.importing.collection import Collection, Item
+from yolojax.importing.record import Record
 from yolojax.importing.survey import MARK, Survey
 from yolojax.importing.writing import SPLITS
 
@@ -30,12 +31,12 @@ def cfg_of_project(folder: Path) -> str | None:
 
 
 def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Collection:
-    """Its images are not opened, so that one which is out of reach today keeps its labels."""
+    """Its images are not decoded, and one that is out of reach today keeps its labels."""
     project = Collection(Survey(str(folder), [], []), tolerance, problems)
     project.names = read_names(str(folder / "obj.names"), problems)
     project.settings = _own_settings(folder, problems)
     reader = LabelReader(len(project.names), problems, tolerance.drop_unknown_classes)
-    finder, hard = LabelFinder(problems), {}
+    finder, hard, known = LabelFinder(problems), {}, Record.read(folder).images
     for split in ("difficult", *SPLITS):
         path = str(folder / f"{split}.txt")
         for entry in read_list(path) if os.path.lexists(path) else ():
@@ -49,6 +50,9 @@ def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Coll
                 hard[os.path.basename(image)] = [row for _, row in item.rows]
             else:
                 item.difficult = hard.get(os.path.basename(image), []) * (split == "valid")
+                digest, item.known_labels = known.get(f"{split}/{Path(image).name}", ("", ""))
+                if not os.path.exists(image):
+                    item.known_image = digest
                 project.items.append(item)
     reader.finish()
     return project

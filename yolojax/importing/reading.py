@@ -70,13 +70,21 @@ def read_sources(
     whole = whole or part
     splits.draw(whole, options.valid_percent, options.seed)
     _check_overlap(whole)
+    for item in (item for item in whole.items if project and not os.path.exists(item.image)):
+        fix = "restore it, or add its source again from where that is now"
+        problems.warn(Location(item.image), "this link leads nowhere", fix, "dead-link")
     if whole.is_drawn:
         _limit_before_the_draw(whole, Location(options.sources[0]))
     return whole
 
 
 def _check_named(source: str, part: Collection, whole: Collection) -> None:
-    if part.names and whole.names and are_numbered(part.names) != are_numbered(whole.names):
+    lists = part.names, whole.names
+    if (
+        all(lists)
+        and sum(map(are_numbered, lists)) == 1
+        and set(part.names).isdisjoint(whole.names)
+    ):
         problem = "classes are joined by name, and this or an earlier source has only numbers"
         raise refusal(source, problem, "put a classes.txt in it, or pass --names FILE")
 
@@ -123,7 +131,7 @@ def adapted_cfg(
 ) -> Cfg:
     """`classes` is 0 if the data set could not be read; the cfg is checked all the same.
 
-    Without a count of `images`, its schedule stays.
+    Without a count of `images`, its schedule and its burn-in stay.
     """
     adaptation = Adaptation(classes or 1, images, is_saved=True)
     cfg, _ = read_project_cfg(find_cfg(name), overrides, adaptation, problems)

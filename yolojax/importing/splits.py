@@ -14,6 +14,7 @@ from yolojax.importing.collection import Collection, Item
 from yolojax.importing.survey import split_named, stem
 
 _LIST = re.compile(r"(\d+_)?(train(ing|val)?|val(id(ation)?)?|test(ing)?)(\d*|_list)\.txt", re.I)
+_FEW_NAMES = 10
 _OTHER_TASKS = {"segmentation", "layout", "action"}
 _VARIANT = re.compile(r"\.rf\.\w+$")
 
@@ -72,9 +73,9 @@ def draw(collection: Collection, percent: float, seed: int) -> None:
     There are two exceptions: no class loses its last training box, and some image validates.
     """
     loose, groups = collection.part(None), collections.defaultdict(list)
-    for item in loose:
+    for item, key in zip(loose, _keys(loose, collection.survey.root), strict=True):
         item.split = "train"
-        groups[photo_of(item.image)].append(item)
+        groups[key].append(item)
     lots = {photo: _lot(photo, seed) for photo in groups}
     left = _count(collection.part("train"))
     lacks_valid = percent > 0 and not collection.part("valid")
@@ -91,11 +92,20 @@ def draw(collection: Collection, percent: float, seed: int) -> None:
     if held:
         collection.notes.append(f"Held out {held} of {len(loose)} images, with --seed {seed}")
         collection.is_drawn = True
+    elif lacks_valid:
+        collection.notes.append("No image is held out, since training needs the boxes of each")
     if held and exceptions:
         collection.notes.append(
             f"With so few examples, the side of {listed(exceptions)} depends on the other images;"
             " add more with --add, which keeps it"
         )
+
+
+def _keys(items: list[Item], root: str) -> list[str]:
+    """Their names; but their folders if those tell them apart, as with `case07/image.png`."""
+    names = [photo_of(item.image) for item in items]
+    folders = [os.path.dirname(item.image).removeprefix(root) for item in items]
+    return folders if len({*names}) < min(len({*folders}), _FEW_NAMES) else names
 
 
 def _lot(photo: str, seed: int) -> float:

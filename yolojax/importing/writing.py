@@ -3,13 +3,12 @@
 import contextlib
 import hashlib
 import itertools
-import json
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from yolojax.data.cleaning import is_visible
@@ -17,13 +16,12 @@ from yolojax.data.images import EXTENSIONS
 from yolojax.data.paths import folded
 from yolojax.diagnostics import refusal
 from yolojax.display.listener import Listener
-from yolojax.formats import kinds
 from yolojax.formats.labels import Row
-from yolojax.formats.outputs import move_aside, write_json
+from yolojax.formats.outputs import move_aside
 from yolojax.importing.collection import Collection, Item
+from yolojax.importing.record import Record
 from yolojax.importing.survey import MARK
 
-VERSION = 1  # of the record in `MARK`
 SPLITS = ("train", "valid", "test")
 
 _UNLISTABLE = re.compile(r"[\x00-\x1f\\\ufeff]")
@@ -91,27 +89,18 @@ class ProjectFiles:
             draft.fill(collection)
             draft.write_lines(self.cfg_name, cfg.splitlines())
             fresh = {path.name: _digest(draft.folder / path.name) for path in self.outputs}
-            known = self._record()
+            known, written = Record.read(self.folder), list(filter(None, fresh.values()))
             # The record covers both the old files and the new until all have been moved.
-            self._write_record([*known, *filter(None, fresh.values())])
+            replace(known, digests=known.digests + written).write(self.folder)
             for path in self.outputs:
-                if _digest(path) in (*known, fresh[path.name]) and os.path.lexists(path):
+                if _digest(path) in (*known.digests, fresh[path.name]) and os.path.lexists(path):
                     path.rename(draft.folder / f"replaced-{path.name}")
                 elif os.path.lexists(path):
                     move_aside(path)
                 if fresh[path.name]:
                     (draft.folder / path.name).rename(path)
-            self._write_record(list(filter(None, fresh.values())))
+            Record(written, collection.tolerance.exif, draft.images).write(self.folder)
         (self.folder / "backup").mkdir(exist_ok=True)
-
-    def _record(self) -> list[str]:
-        """The digests of what an earlier `init` wrote. A file that has been edited has another."""
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-            return list(json.loads((self.folder / MARK).read_bytes())["digests"])
-        return []
-
-    def _write_record(self, digests: list[str]) -> None:
-        write_json(self.folder / MARK, {"version": VERSION, "digests": digests}, kinds.INIT_RECORD)
 
 
 def _digest(top: Path) -> str | None:
@@ -137,6 +126,7 @@ class _Draft:
     home: Path
     copy: bool
     listener: Listener
+    images: dict[str, tuple[str, str]] = field(default_factory=dict)  # for the record
 
     def fill(self, collection: Collection) -> None:
         keys = []
@@ -165,7 +155,9 @@ class _Draft:
         (self.folder / inner).mkdir(parents=True)
         paths = [inner / each for each in _file_names(item.image for item in items)]
         for index in self.listener.track(range(len(items)), f"Writing {name}"):
-            self._add_image(items[index], self.folder / paths[index])
+            self._add_image(item := items[index], self.folder / paths[index])
+            digests = item.image_digest(), item.known_labels or item.label_digest()
+            self.images[f"{name}/{paths[index].name}"] = digests
             self.write_lines(paths[index].with_suffix(".txt"), map(_label_line, rows[index]))
         self.write_lines(f"{name}.txt", (str(self.home / path) for path in paths))
 

@@ -12,7 +12,7 @@ from yolojax.display.listener import Listener
 from yolojax.formats import doubts, kinds
 from yolojax.formats.class_names import are_numbered, listed, places_among
 from yolojax.formats.datafile import read_names
-from yolojax.formats.outputs import write_text
+from yolojax.formats.outputs import move_aside, write_text
 from yolojax.inference.results import label_text
 from yolojax.scoring.nms import Detections, overlap, selected
 
@@ -27,7 +27,7 @@ def doubt_about(found: Detections, thresh: float) -> str:
     kept, faint = selected(found, found.scores > thresh), selected(found, found.scores <= thresh)
     if not len(kept.scores):
         if len(faint.scores):
-            return f"no label file, since something scored {faint.scores.max():.2f}"
+            return f"no labels written, since something scored {faint.scores.max():.2f}"
         return ""
     faint = selected(faint, faint.scores > NEAR_MISS * thresh)
     apart = (overlap(faint.boxes[:, None], kept.boxes) < SAME_OBJECT).all(1).sum()
@@ -57,7 +57,8 @@ class Labeller:
     def check(self, images: Iterable[str], problems: Problems) -> None:
         """The class ids must mean what they mean in the labels that are there already."""
         folders = {path.parent for path in map(self._finder.destination, images) if path}
-        for path in sorted(folder / NAMES_FILE for folder in folders):
+        lists = (path for each in folders for path in (each / NAMES_FILE, *each.glob("*.names")))
+        for path in sorted(lists):
             if path.is_file() and not are_numbered(self._names):
                 with Problems().collecting():
                     there = read_names(str(path), Problems())
@@ -84,6 +85,8 @@ class Labeller:
         self._backgrounds += not (text or doubt)
         if text or not doubt:
             write_text(path, text, kinds.PLAIN)
+        elif path.is_file() and not path.read_bytes().strip():
+            move_aside(path)  # it would pass for a background
 
     def close(self) -> None:
         for folder, fresh in self._doubts.items():

@@ -6,6 +6,7 @@ Every problem with the files is reported before `start` is called, which is what
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from yolojax.diagnostics import refusal
 from yolojax.project.inputs import Inputs, Split
 from yolojax.scoring.darknet_map import NMS_THRESHOLD, MapSettings
 from yolojax.spec.network import Network
@@ -22,6 +23,8 @@ Start = Callable[[], "Machine"]
 def load_evaluation(
     inputs: Inputs, settings: MapSettings, start: Start, split: Split = "valid"
 ) -> tuple["Evaluator", "Variables"]:
+    if not inputs.sources.data:
+        raise refusal("--data", "there are no images to score", "name a .data file with --data")
     valid, difficult = inputs.scoring_sets() if split == "valid" else (inputs.dataset(split), None)
     network, variables, machine = _load(inputs, start)
     assert valid

@@ -29,7 +29,11 @@ class ClassChange:
     @classmethod
     def between(cls, learned: Sequence[str], wanted: Sequence[str]) -> "ClassChange | None":
         places = places_among(learned, wanted)
-        is_same = places == list(range(len(learned))) or are_numbered(wanted)
+        # Numbers stand in for missing names, unless the other list has them as names.
+        are_unnamed = any(map(are_numbered, (learned, wanted))) and set(places) <= {None}
+        is_same = places == list(range(len(learned))) or (
+            are_unnamed and len(learned) == len(wanted)
+        )
         return None if is_same else cls(learned, wanted, places)
 
     @property
@@ -94,11 +98,12 @@ class LearnedClasses:
         if len(learned := self._known(count)) != count:
             self._report_count(count)
             return None
-        if are_numbered(learned) or not (change := ClassChange.between(learned, wanted)):
+        if not (change := ClassChange.between(learned, wanted)):
             return None
         if count == len(wanted):
-            # Any 80 classes that are not exactly COCO's may well be the weights' own.
-            if not self._recorded and (change.new or self._run.effective_cfg.is_file()):
+            # Unless they are mostly COCO's, in other places, 80 names may well be the weights' own.
+            is_own = change.could_be_renaming or 2 * len(change.new) > count
+            if not self._recorded and (is_own or self._run.effective_cfg.is_file()):
                 return None
             if len(change.new) == count:
                 change.warn_of_renaming(Location(self._weights), self._problems)

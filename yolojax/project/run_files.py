@@ -21,6 +21,7 @@ _ENDINGS = (
     r"(\d+|last|best|final|ema)\.weights|checkpoint(\.previous)?\.npz"
     r"|effective\.cfg|classes\.names|page\.html|metrics\.jsonl|chart\.png|tensorboard"
 )
+_STAYED = ".stayed"  # ends the name of an empty file: the original of this copy is still in place
 _MOUNT_POINTS = re.compile(r"/(content/g?drive|mydrive|(mnt|media|Volumes)/[^/]+)(?=/|$)")
 
 
@@ -50,10 +51,9 @@ class RunFiles:
         their own run has been set aside with a copy of them."""
         run, path = cls.of_weights(weights), Path(weights)
         with contextlib.suppress(OSError, ValueError):
-            if path.stat().st_mtime_ns <= run.effective_cfg.stat().st_mtime_ns:
-                for copy in sorted(run.folder.glob(f"earlier-*/{glob.escape(path.name)}")):
-                    if filecmp.cmp(copy, path, shallow=False):
-                        return cls(copy.parent, run.stem)
+            for mark in sorted(run.folder.glob(f"earlier-*/.{glob.escape(path.name)}{_STAYED}")):
+                if filecmp.cmp(mark.with_name(path.name), path, shallow=False):
+                    return cls(mark.parent, run.stem)
         return run
 
     @staticmethod
@@ -134,6 +134,8 @@ class RunFiles:
         kept = {path.resolve() for path in copied}
         for path in earlier:
             (shutil.copyfile if path.resolve() in kept else os.rename)(path, aside / path.name)
+            if path.exists() and path.suffix == ".weights":
+                (aside / f".{path.name}{_STAYED}").touch()
         return aside
 
 

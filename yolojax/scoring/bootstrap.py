@@ -8,6 +8,7 @@ import numpy as np
 from yolojax.scoring.darknet_map import ScoredImage
 
 DRAWS, LEVEL = 1000, 0.95
+FEWEST_IMAGES = 5  # with a truth; draws from fewer hardly vary, so their interval misleads
 _VALUES_AT_ONCE = 2**22
 
 _ROW = np.dtype([("image", "i4"), ("label", "i4"), ("score", "f4"), ("hit", "?")])
@@ -30,6 +31,10 @@ class Record:
         truths["label"] = image.truths[:, 0]
         self._rows.append(rows)
         self._truths.append(truths)
+
+    def images_with(self, classes: int) -> list[set[int]]:
+        """For each class, those that have a truth of it."""
+        return [set(truths["image"].tolist()) for truths in _by_class(self._truths, classes)]
 
     def average_precisions(self, weights: np.ndarray, classes: int) -> np.ndarray:
         """For each row of `weights`, which says how often each image counts, the AP of each class.
@@ -65,6 +70,7 @@ class Difference(NamedTuple):
     second: float
     low: float
     high: float
+    images: int  # that have a truth
 
     @property
     def value(self) -> float:
@@ -72,6 +78,8 @@ class Difference(NamedTuple):
 
     @property
     def verdict(self) -> str:
+        if self.value and self.images < FEWEST_IMAGES:
+            return "too few images"
         if self.low > 0 or self.high < 0:
             return "B is better" if self.low > 0 else "A is better"
         return "no clear difference" if self.value or self.low or self.high else "no difference"
@@ -93,13 +101,14 @@ def differences(
         )
     a, b = (record.average_precisions(weights, classes) for record in (first, second))
     present = np.flatnonzero(~np.isnan(a[0]))
-    each = {int(label): _difference(a[:, label], b[:, label]) for label in present}
+    seen = first.images_with(classes)
+    each = {int(n): _difference(a[:, n], b[:, n], len(seen[n])) for n in present}
     # As in Darknet's mAP, a class with no truths counts as 0. One that a draw misses is left out.
     drawn = np.maximum((~np.isnan(a)).sum(1), 1)
-    means = (np.nansum(ap, 1) / drawn * len(present) / classes for ap in (a, b))
-    return _difference(*means), each
+    a, b = (np.nansum(ap, 1) / drawn * len(present) / classes for ap in (a, b))
+    return _difference(a, b, len(set().union(*seen))), each
 
 
-def _difference(first: np.ndarray, second: np.ndarray) -> Difference:
+def _difference(first: np.ndarray, second: np.ndarray, images: int) -> Difference:
     low, high = np.nanquantile((second - first)[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-    return Difference(float(first[0]), float(second[0]), float(low), float(high))
+    return Difference(float(first[0]), float(second[0]), float(low), float(high), images)

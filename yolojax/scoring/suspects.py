@@ -49,6 +49,8 @@ class Suspects:
     def ranked(self) -> np.ndarray:
         rows = np.concatenate(self._found)
         belief = self._beliefs()[rows["detected"], _bin(rows["score"])]
+        # A class that is mostly unlabelled agrees with little, however sure the model is.
+        belief = np.maximum(belief, rows["score"] ** 2 / 2)
         # Where the label itself goes unseen, that is evidence too, and less belief will do.
         belief = np.where(rows["reason"] == MISSING, belief, np.sqrt(belief))
         total, seen = self._labels[rows["labelled"]].T

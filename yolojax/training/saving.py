@@ -19,9 +19,8 @@ from yolojax.display.draw import contact_sheet, draw_boxes, write_picture
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.checkpoint import Checkpoint, Progress, write_checkpoint
-from yolojax.formats.class_names import are_numbered
 from yolojax.formats.metrics import History, read_rows
-from yolojax.formats.outputs import may_replace, move, move_aside, write_bytes, write_text
+from yolojax.formats.outputs import may_replace, move, write_bytes, write_text
 from yolojax.formats.weights import Arrays, Weights, check_header, write_weights
 from yolojax.project.latest_run import LatestRun, write_latest_run
 from yolojax.project.run_files import Claim
@@ -91,7 +90,7 @@ class Saver:
         saved = self.plan.start.saved if self.plan.start.in_place else None
         kind = kinds.unedited([saved.checkpoint.origin.cfg]) if saved else kinds.CFG
         write_text(files.effective_cfg, self.plan.cfg.effective_text(), kind)
-        self._write_names()
+        write_text(files.names, "".join(f"{name}\n" for name in self.plan.names), kinds.PLAIN)
         self._is_described = True
         self.history.begin_again(files.metrics)
         self.history.write(rows)
@@ -107,12 +106,6 @@ class Saver:
                 self.plan.data.path, str(files.folder), files.stem, sources.tolerance.exif
             )
             write_latest_run(run)
-
-    def _write_names(self) -> None:
-        if not are_numbered(self.plan.names):
-            write_text(self.files.names, "".join(f"{n}\n" for n in self.plan.names), kinds.PLAIN)
-        elif self.files.names.exists() and not self.plan.start.continues:
-            move_aside(self.files.names)  # they are those of a run that never saved
 
     def wait(self) -> None:
         """Until all that has been asked for is written."""
