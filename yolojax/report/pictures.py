@@ -87,10 +87,10 @@ def _box(box: Box) -> Html:
     sides = {"x": left, "y": top, "width": right - left, "height": bottom - top}
     parts = [tag("rect", **{name: f"{value:.1f}%" for name, value in sides.items()})]
     if box.caption:
-        x, anchor = (left, None) if left < 55 else (right, "end")
-        y = bottom if box.is_caption_inside else top
-        place = {"x": f"{x:.1f}%", "y": f"{y:.1f}%", "dx": -2 if anchor else 2}
-        parts.append(tag("text", box.caption, **place, dy=-4 if y > 7 else 13, text_anchor=anchor))
+        x, y = (left + right) / 2, bottom if box.is_caption_inside else top
+        # At x% of the picture and moved back by x% of itself, a caption fits in any font.
+        place = {"x": f"{x:.1f}%", "y": f"{y:.1f}%", "style": f"translate:-{x:.0f}%"}
+        parts.append(tag("text", box.caption, **place, dy=-4 if y > 7 else 13))
     return tag("g", *parts, class_=box.style, data_of=" ".join(map(str, box.classes)) or None)
 
 
