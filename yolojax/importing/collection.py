@@ -107,7 +107,8 @@ class Collection:
         folders = set(map(os.path.dirname, used))
         others = [p for p in self.survey.images if p not in used and os.path.dirname(p) in folders]
         if self.survey.model_labelled:
-            others = [p for p in others if not LabelFinder(Problems()).find(p)]
+            finder = LabelFinder(Problems())
+            others = [p for p in others if not finder.find(p)]
         if len(others) > explained:
             self.notes.append(
                 f"{len(others) - explained} images have no annotation and are left out"

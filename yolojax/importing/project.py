@@ -39,10 +39,11 @@ def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Coll
     finder, hard, known = LabelFinder(problems), {}, Record.read(folder).images
     for split in ("difficult", *SPLITS):
         path = str(folder / f"{split}.txt")
+        locator = Locator([path], problems)
         for entry in read_list(path) if os.path.lexists(path) else ():
             if is_clutter(entry, problems):
                 continue
-            image = _located(entry, folder, split, Locator([path], problems))
+            image = _located(entry, folder, split, locator)
             item = Item(image, entry.where, split, is_copied=_is_held(image, folder))
             with problems.collecting():
                 item.rows = reader.read(label) if (label := finder.find(image)) else []
