@@ -13,7 +13,7 @@ from yolojax import steps
 from yolojax.api import arguments
 from yolojax.api.arguments import Devices, File, Logged, Overrides
 from yolojax.data.images import Pixels
-from yolojax.diagnostics import Location, Problems, refusal
+from yolojax.diagnostics import Location, refusal
 from yolojax.formats.weights import Weights, initial_arrays, read_weights, write_weights
 from yolojax.inference.predictor import detector
 from yolojax.model import Detector
@@ -167,12 +167,11 @@ def load(
         loaded = Weights(initial_arrays(network, seed))
         if weights:
             path = inputs.weights_file()
-            stored, problems = read_weights(path, network), Problems()
-            told = len(inputs.problems.diagnostics)
-            change = inputs.learned.change(stored, network, inputs.names)
-            stored = for_new_classes(stored, network, change, Location(path), problems)
+            stored, told = read_weights(path, network), len(inputs.problems)
+            if change := inputs.learned.change(stored, network, inputs.names):
+                stored = for_new_classes(stored, network, change, Location(path), inputs.problems)
             start = transfer(path, stored, network, seed)
-            for warning in problems.diagnostics if change else inputs.problems.diagnostics[told:]:
+            for warning in inputs.problems.diagnostics[told:]:
                 listener.warn(warning)
             listener.note(start.summary)
             loaded = Weights(start.weights)

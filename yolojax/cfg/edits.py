@@ -124,13 +124,9 @@ def _adapt_classes(sections: list[Section], classes: int) -> None:
     _fit_filters(sections)
 
 
-def usual_length(classes: int, images: int) -> int:
-    """Darknet's rule of thumb for `max_batches`."""
-    return max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images)
-
-
 def _adapt_schedule(sections: list[Section], classes: int, images: int) -> None:
-    set_length(sections[0], usual_length(classes, images))
+    """Darknet's rule of thumb."""
+    set_length(sections[0], max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images))
 
 
 def set_length(net: Section, iterations: int) -> None:

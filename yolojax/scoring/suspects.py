@@ -11,7 +11,7 @@ import numpy as np
 from yolojax.scoring.darknet_map import ScoredImage
 from yolojax.scoring.nms import overlap, ranks_within, selected
 
-REASONS = MISSING, WRONG_CLASS, MISPLACED, UNSEEN = range(4)
+MISSING, WRONG_CLASS, MISPLACED, UNSEEN = range(4)
 NONE = -1  # in place of a label's or a detection's class
 LEAST_SCORE, LEAST_SUSPICION = 0.02, 0.2
 MOST_DETECTIONS = 300  # of one image, beyond its count of labels

@@ -101,8 +101,15 @@ def _from_weights(path: str, cfg: Cfg, options: TrainingOptions, inputs: Inputs)
         change = None  # the earlier trials of this sweep began with fresh heads
     if change and change.could_be_renaming and 0 < iteration < network.schedule.max_batches:
         change.warn_of_renaming(where, problems)
-    elif change or weights.other_classes:
+    elif change:
         weights, iteration = for_new_classes(weights, network, change, where, problems), 0
+    elif weights.other_classes:
+        problem = (
+            f"made for {weights.other_classes} classes, not {network.graph.classes}:"
+            " the convolutions before the heads start fresh, at iteration 0"
+        )
+        problems.warn(where, problem, f"to keep the classes that they know, {STATE_THEM}")
+        iteration = 0
     if iteration:
         refuse_if_spent(path, weights.seen, network)
         return _continued(path, weights, cfg, options.seed, problems)
@@ -111,27 +118,15 @@ def _from_weights(path: str, cfg: Cfg, options: TrainingOptions, inputs: Inputs)
 
 
 def for_new_classes(
-    weights: Weights,
-    network: Network,
-    change: ClassChange | None,
-    where: Location,
-    problems: Problems,
+    weights: Weights, network: Network, change: ClassChange, where: Location, problems: Problems
 ) -> Weights:
     """The heads keep what they can. A new class starts as unlikely as any other would by chance."""
-    if change:
-        problem = f"these weights learned {change}: their boxes and objectness are kept"
-        if known := len(change.wanted) - len(change.new):
-            problem += f", with {known} class{'es' * (known > 1)} matched by name"
-        problem += f"; {listed(change.new)} will start fresh" * bool(change.new)
-        problems.warn(where, problem, STATE_THEM * bool(change.new and change.dropped))
-        return with_classes(weights, network, change.places, -math.log(len(change.places)))
-    if weights.other_classes:
-        problem = (
-            f"made for {weights.other_classes} classes, not {network.graph.classes}:"
-            " the convolutions before the heads start fresh, at iteration 0"
-        )
-        problems.warn(where, problem, f"to keep the classes that they know, {STATE_THEM}")
-    return weights
+    problem = f"these weights learned {change}: their boxes and objectness are kept"
+    if known := len(change.wanted) - len(change.new):
+        problem += f", with {known} class{'es' * (known > 1)} matched by name"
+    problem += f"; {listed(change.new)} will start fresh" * bool(change.new)
+    problems.warn(where, problem, STATE_THEM * bool(change.new and change.dropped))
+    return with_classes(weights, network, change.places, -math.log(len(change.places)))
 
 
 def _check_classes(files: RunFiles, inputs: Inputs) -> None:
