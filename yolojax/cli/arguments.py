@@ -163,6 +163,10 @@ def add_iou_thresh(parser: Parser) -> None:
     parser.add_argument("--iou-thresh", type=FRACTION, default=0.5, metavar="X", help=text)
 
 
+def add_json(parser: Parser, kind: Kind, text: str = "write the figures there too") -> None:
+    parser.add_argument("--json", type=output(kind), metavar="FILE", help=text)
+
+
 def check_distinct(parser: Parser, args: argparse.Namespace, *outputs: str) -> None:
     given = [name for name in outputs if vars(args)[name]]
     for first, second in itertools.combinations(given, 2):

@@ -21,12 +21,7 @@ JSON_VERSION = 1
 def build_parser() -> Parser:
     parser = Parser("yolojax check", __doc__)
     arguments.add_sources(parser)
-    parser.add_argument(
-        "--json",
-        type=arguments.output(kinds.CHECK),
-        metavar="FILE",
-        help="write the counts and diagnostics there too",
-    )
+    arguments.add_json(parser, kinds.CHECK, "write the counts and diagnostics there too")
     return parser
 
 

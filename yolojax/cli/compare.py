@@ -51,12 +51,7 @@ def build_parser() -> Parser:
         metavar="FILE",
         help="the page (compare.html)",
     )
-    add(
-        "--json",
-        type=arguments.output(kinds.COMPARISON),
-        metavar="FILE",
-        help="write the figures there too",
-    )
+    arguments.add_json(parser, kinds.COMPARISON)
     arguments.add_overrides(parser)
     arguments.add_adapt(parser)
     arguments.add_tolerance(parser)

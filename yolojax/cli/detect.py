@@ -62,12 +62,7 @@ def build_parser() -> Parser:
         help="mp4 is slow to write without ffmpeg; avi is quick, but no browser plays it (mp4)",
     )
     add("--no-draw", action="store_true", help="write no pictures or videos")
-    add(
-        "--json",
-        type=arguments.output(kinds.DETECTIONS),
-        metavar="FILE",
-        help="write the detections in Darknet's JSON form",
-    )
+    arguments.add_json(parser, kinds.DETECTIONS, "write the detections in Darknet's JSON form")
     add(
         "--save-labels", action="store_true", help="write a label file for each image that has none"
     )

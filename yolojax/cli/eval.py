@@ -46,12 +46,7 @@ def build_parser() -> Parser:
         metavar="X",
         help="score above which precision, recall and F1 count a detection (0.25)",
     )
-    add(
-        "--json",
-        type=arguments.output(kinds.SCORES),
-        metavar="FILE",
-        help="write the figures there too",
-    )
+    arguments.add_json(parser, kinds.SCORES)
     add("--coco", action="store_true", help="add COCO's AP, which is another measure than mAP")
     add("--report", type=Path, metavar="FILE", help="write a web page of curves and mistakes")
     add(

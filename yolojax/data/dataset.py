@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float32
 
 from yolojax.data import label_paths
+from yolojax.data.chunks import Track, chunks, reading_pool
 from yolojax.data.cleaning import BoxCleaner
 from yolojax.data.images import EXTENSIONS, ODDITIES, ImageError, ImageFacts, inspect_image
 from yolojax.data.paths import Locator
@@ -20,10 +20,8 @@ from yolojax.formats.text import Entry, is_legacy
 from yolojax.spec.settings import Size
 
 BoxRows = Float32[np.ndarray, "boxes 5"]  # class, x, y, w, h
-Track = Callable[[Sequence[int], str], Iterable[int]]  # shows progress through a long loop
 
 _Inspection = tuple[ImageFacts, list[str]] | ImageError
-_CHUNK = 256
 _CLUTTER = (".txt", ".xml", ".json", ".labels", ".names", "thumbs.db", "desktop.ini", ".ds_store")
 
 
@@ -125,9 +123,8 @@ class Scanner:
         entries = [(e.where.line or i, e) for i, e in numbered if not is_clutter(e, self.problems)]
         if not entries:
             raise refusal(self.source, "names no images", "list one image per line")
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            for start in track(range(0, len(entries), _CHUNK), f"Reading {self.source}"):
-                chunk = entries[start : start + _CHUNK]
+        with reading_pool() as pool:
+            for chunk in chunks(entries, track, f"Reading {self.source}"):
                 paths = [self._locator.find(entry) for _, entry in chunk]
                 for (position, entry), path, found in zip(
                     chunk, paths, pool.map(self._inspect, paths), strict=True

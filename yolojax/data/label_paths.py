@@ -8,6 +8,8 @@ from pathlib import Path
 from yolojax.data.paths import LooseNames
 from yolojax.diagnostics import Location, Problems
 
+NAMES_FILE = "classes.txt"  # labelImg's list of names, among the label files
+
 _DARKNET_FOLDERS = re.compile(r"(^|/)(?:JPEGImages|images(?=/(?:train|val)201[47]/))/")
 _LAST_IMAGE_FOLDER = re.compile(r"(.*/|^)(?:images|JPEGImages)/", re.IGNORECASE | re.DOTALL)
 
@@ -20,7 +22,7 @@ def candidates(image: str) -> list[str]:
         beside,
         _LAST_IMAGE_FOLDER.sub(r"\1labels/", beside, count=1),
     )
-    if os.path.basename(beside) == "classes.txt":  # labelImg's list of names
+    if os.path.basename(beside) == NAMES_FILE:
         return []
     return [
         path if os.path.isabs(image) else os.path.relpath(path) for path in dict.fromkeys(found)

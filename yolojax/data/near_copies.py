@@ -3,18 +3,17 @@
 import filecmp
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from yolojax.data.dataset import Dataset, Track
+from yolojax.data.chunks import CHUNK, Track, chunks, reading_pool
+from yolojax.data.dataset import Dataset
 from yolojax.data.images import ImageError
 from yolojax.data.quick_decoding import decode
 from yolojax.diagnostics import Location, Problems
 
 SIDE = 20
 ALIKE = 0.8  # the correlation of two thumbnails' edges
-_CHUNK = 256
 
 
 def check_copies(train: Dataset, valid: Dataset, track: Track, problems: Problems) -> None:
@@ -26,7 +25,7 @@ def check_copies(train: Dataset, valid: Dataset, track: Track, problems: Problem
         likeness = (held @ _edges(thumbnails).T).max(0)
         closer = likeness.max(1) > best
         best[closer] = likeness.max(1)[closer]
-        nearest[closer] = chunk * _CHUNK + likeness.argmax(1)[closer]
+        nearest[closer] = chunk * CHUNK + likeness.argmax(1)[closer]
     for index in np.flatnonzero(best > ALIKE):
         image, other = valid.images[index], train.images[nearest[index]]
         if os.path.realpath(image) == os.path.realpath(other):
@@ -45,9 +44,9 @@ def _thumbnails(dataset: Dataset, track: Track) -> Iterator[np.ndarray]:
         except ImageError:  # training warns of it if it meets it
             return np.zeros((SIDE, SIDE), np.uint8)
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        for start in track(range(0, len(dataset), _CHUNK), "Looking for copies"):
-            yield np.array(list(pool.map(small, range(len(dataset))[start : start + _CHUNK])))
+    with reading_pool() as pool:
+        for chunk in chunks(range(len(dataset)), track, "Looking for copies"):
+            yield np.array(list(pool.map(small, chunk)))
 
 
 def _edges(thumbnails: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from yolojax.data.dataset import Dataset, Scanner, Track
+from yolojax.data.chunks import Track
+from yolojax.data.dataset import Dataset, Scanner
 from yolojax.diagnostics import InputError, Problems
 from yolojax.spec.settings import Size
 

@@ -2,7 +2,7 @@
 
 import os
 
-from yolojax.data.label_paths import LabelFinder
+from yolojax.data.label_paths import NAMES_FILE, LabelFinder
 from yolojax.diagnostics import Location, Problems
 from yolojax.formats import doubts
 from yolojax.formats.class_names import places_among
@@ -39,7 +39,7 @@ def take_model_labels(collection: Collection, may_add_classes: bool) -> None:
 
 
 def _add(labels: dict[str, str], folder: str, collection: Collection, may_add: bool) -> None:
-    problems, path = collection.problems, os.path.join(folder, "classes.txt")
+    problems, path = collection.problems, os.path.join(folder, NAMES_FILE)
     names = listed_names(filter(os.path.isfile, [path]), problems).get(path, collection.names)
     reader = LabelReader(len(names), problems, collection.tolerance.drop_unknown_classes)
     read = {}

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg
 from yolojax.cfg.edits import Adaptation
+from yolojax.data.chunks import chunks, reading_pool
 from yolojax.data.cleaning import BoxCleaner, is_visible
 from yolojax.data.dataset import Dataset, Tolerance
 from yolojax.data.images import ODDITIES, ImageError, inspect_image, read_orientation
@@ -25,8 +25,6 @@ from yolojax.importing.placing import Geometry, place_boxes
 from yolojax.project.inputs import read_project_cfg
 from yolojax.recipes import recipe_of
 from yolojax.spec.settings import Size
-
-_CHUNK = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,9 +189,8 @@ def _measure(collection: Collection, listener: Listener) -> list[tuple[Item, Geo
         except ImageError as error:
             return error
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        for start in listener.track(range(0, len(items), _CHUNK), "Reading the images"):
-            chunk = items[start : start + _CHUNK]
+    with reading_pool() as pool:
+        for chunk in chunks(items, listener.track, "Reading the images"):
             for item, found in zip(chunk, pool.map(measure, chunk), strict=True):
                 if isinstance(found, ImageError):
                     problem = f"{item.image} {found}"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from yolojax.data.label_paths import LabelFinder
+from yolojax.data.label_paths import NAMES_FILE, LabelFinder
 from yolojax.diagnostics import Diagnostic, Location, Problems
 from yolojax.display.listener import Listener
 from yolojax.formats import doubts, kinds
@@ -16,7 +16,6 @@ from yolojax.formats.outputs import move_aside, write_text
 from yolojax.inference.results import label_text
 from yolojax.scoring.nms import Detections, overlap, selected
 
-NAMES_FILE = "classes.txt"  # where labelImg and `init` look
 FAINTEST = 0.2  # of the threshold: anything that scores more keeps an image from being a background
 NEAR_MISS = 0.5  # of the threshold: a box that scores more may be a missing label
 SAME_OBJECT = 0.45  # IoU

@@ -9,6 +9,7 @@ from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg, is_bundled
 from yolojax.cfg.edits import Adaptation, read_edited_cfg
 from yolojax.data.dataset import Dataset, Scanner, Tolerance, is_clutter, list_entries
+from yolojax.data.label_paths import NAMES_FILE
 from yolojax.data.paths import Locator
 from yolojax.data.scans import Scans
 from yolojax.diagnostics import InputError, Location, Problems, did_you_mean, excerpt, refusal
@@ -314,7 +315,7 @@ class Inputs:
 
     def _check_labelimg_names(self, dataset: Dataset) -> None:
         for folder in dict.fromkeys(map(os.path.dirname, dataset.images)) if self._names else ():
-            path = os.path.join(folder, "classes.txt")
+            path = os.path.join(folder, NAMES_FILE)
             with Problems().collecting():
                 if os.path.isfile(path) and read_names(path, Problems()) != self._names:
                     problem = (

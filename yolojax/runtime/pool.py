@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from yolojax.data.dataset import Track
+from yolojax.data.chunks import Track
 from yolojax.data.images import Pixels
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.pipeline import map_ahead

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolojax.data.dataset import Track
+from yolojax.data.chunks import Track
 from yolojax.scoring.darknet_map import ScoredImage
 from yolojax.scoring.nms import edges_of, ranks_within
 
