@@ -98,7 +98,7 @@ class _Samples(torch.utils.data.Dataset):
     def __getitem__(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         (network, chooser, library), (iteration, slot) = self.setup, divmod(position, self.batch)
         choices = chooser.choose(iteration + 1, np.array([slot]))
-        sources = [library.read(image) for image in choices.tiles.image[0] if image >= 0]
+        sources = [library.read(image) for image in choices.panes.image[0] if image >= 0]
         return paint(choices, 0, sources, network.augmentation), choices.truths[0]
 
 

@@ -45,8 +45,8 @@ def choose(dataset, seed, settings, sampling, slots=SLOTS, iteration=1, like=NET
     return chooser_for(network, dataset, seed).choose(iteration, slots)
 
 
-def samples(seed, settings, sampling, tiles, like=NETWORK):
-    """Of those with so many tiles, each from another image: the pixels, the boxes and the labels.
+def samples(seed, settings, sampling, panes, like=NETWORK):
+    """Of those with so many panes, each from another image: the pixels, the boxes and the labels.
 
     An image has a white rectangle on black, which takes a channel of its own in each sample.
     """
@@ -55,8 +55,8 @@ def samples(seed, settings, sampling, tiles, like=NETWORK):
     corners = draws.integers(0, sizes - sides)
     rows = np.c_[np.arange(40), ((corners + sides / 2) / sizes)[:, ::-1], (sides / sizes)[:, ::-1]]
     choices = choose(dataset_of(sizes.tolist(), rows), seed, settings, sampling, like=like)
-    for row, images in enumerate(choices.tiles.image.tolist()):
-        if len(set(images := [n for n in images if n >= 0])) == len(images) == tiles:
+    for row, images in enumerate(choices.panes.image.tolist()):
+        if len(set(images := [n for n in images if n >= 0])) == len(images) == panes:
             sources = [np.zeros((*sizes[n], 4), np.uint8) for n in images]
             for channel, (source, n) in enumerate(zip(sources, images, strict=True)):
                 source[(*map(slice, corners[n], corners[n] + sides[n]), channel)] = 255
@@ -83,13 +83,13 @@ def assert_coincide(sample, bright=128, slack=1.5):
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
 @pytest.mark.parametrize(
-    ("mixing", "tiles"),
+    ("mixing", "panes"),
     [({}, 1), ({"mosaic": True}, 1), ({"mosaic": True, "mosaic_bound": True}, 4)],
 )
-def test_a_box_follows_its_rectangle(geometry, mixing, tiles):
+def test_a_box_follows_its_rectangle(geometry, mixing, panes):
     settings, sampling = GEOMETRIES[geometry]
     made = [
-        each for seed in range(10) for each in samples(seed, settings | mixing, sampling, tiles)
+        each for seed in range(10) for each in samples(seed, settings | mixing, sampling, panes)
     ]
     assert len(made) > 50
     for sample in made:
@@ -110,39 +110,39 @@ def test_an_unbounded_mosaic_has_the_same_pixels_and_boxes_that_hold_the_bounded
         for label, inner in zip(bounded[:, 0], edges_of(bounded[:, 1:]), strict=True):
             for outer in edges_of(free[1][free[1][:, 0] == label, 1:]):
                 assert ((outer - inner) * [1, 1, -1, -1] <= 1e-6).all()
-        if geometry == "flip":  # without padding, no box reaches past its tile
+        if geometry == "flip":  # without padding, no box reaches past its pane
             assert_coincide(free)
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
 @pytest.mark.parametrize(
-    ("mixing", "tiles"), [({}, 1), ({"mixup": True}, 2), ({"mosaic": True}, 4)]
+    ("mixing", "panes"), [({}, 1), ({"mixup": True}, 2), ({"mosaic": True}, 4)]
 )
-def test_a_framed_box_follows_its_rectangle(geometry, mixing, tiles):
+def test_a_framed_box_follows_its_rectangle(geometry, mixing, panes):
     settings, sampling = GEOMETRIES[geometry]
     made = [
-        each for n in range(10) for each in samples(n, settings | mixing, sampling, tiles, FRAMING)
+        each for n in range(10) for each in samples(n, settings | mixing, sampling, panes, FRAMING)
     ]
     assert len(made) > 50
-    assert np.mean([len(truths) for _, truths, _ in made]) > 0.98 * tiles
+    assert np.mean([len(truths) for _, truths, _ in made]) > 0.98 * panes
     for pixels, truths, images in made:
-        if len(truths) == tiles:
-            assert_coincide((pixels, truths, images), bright=64 if tiles == 2 else 128)
+        if len(truths) == panes:
+            assert_coincide((pixels, truths, images), bright=64 if panes == 2 else 128)
 
 
 def shares_shown(like, box, settings, sampling):
-    """Of a square image's one box, for each tile of 800 samples; 0 if it has no truth."""
+    """Of a square image's one box, for each pane of 800 samples; 0 if it has no truth."""
     dataset, shares = dataset_of([(1000, 1000)] * 50, [[n, *box] for n in range(50)]), []
     for seed in range(50):
         choices = choose(dataset, seed, settings, sampling, like=like)
-        windows = 1 - (choices.tiles.margins[..., :2] + choices.tiles.margins[..., 2:]) / 1000
+        windows = 1 - (choices.panes.margins[..., :2] + choices.panes.margins[..., 2:]) / 1000
         for images, window, truths in zip(
-            choices.tiles.image, windows, choices.truths, strict=True
+            choices.panes.image, windows, choices.truths, strict=True
         ):
-            for tile, image in enumerate(images):
+            for pane, image in enumerate(images):
                 if image >= 0 and (images == image).sum() == 1:
                     area = truths[truths[:, 0] == image, 3:].prod(1).sum()
-                    shares.append(area * window[tile].prod() / (box[2] * box[3]))
+                    shares.append(area * window[pane].prod() / (box[2] * box[3]))
     return np.array(shares)
 
 
@@ -162,21 +162,21 @@ def test_a_fragment_is_dropped_under_a_quarter_of_its_box_and_an_eighth_of_the_c
     edges = np.array([[[0], [0]], [[side * shown], [side]]])
     boxes = Moving(np.array([0]), np.array([0]), edges, np.array([side * side]))
     crops = Crops(np.full((1, 1, 2), 100), np.zeros((1, 1, 4), int), np.zeros((1, 1), bool))
-    assert len(framing.visible(boxes, crops).tile) == is_kept
+    assert len(framing.visible(boxes, crops).pane) == is_kept
 
 
 def test_framing_moves_nothing_if_the_cfg_asks_for_no_crop():
     dataset = dataset_of([(60, 120)] * 3, [[0, 0.5, 0.5, 1, 1], [0, 0.1, 0.8, 0.2, 0.1], []])
-    tiles = choose(dataset, 0, {"flip": False}, {"jitter": 0}, like=FRAMING).tiles
-    assert not (tiles.margins.any() or tiles.flip.any() or tiles.hue.any())
-    boxed = choose(dataset, 0, {"letter_box": True}, {"jitter": 0}, like=FRAMING).tiles.margins
+    panes = choose(dataset, 0, {"flip": False}, {"jitter": 0}, like=FRAMING).panes
+    assert not (panes.margins.any() or panes.flip.any() or panes.hue.any())
+    boxed = choose(dataset, 0, {"letter_box": True}, {"jitter": 0}, like=FRAMING).panes.margins
     np.testing.assert_array_equal(boxed[..., :2], boxed[..., 2:])
 
 
 def test_the_last_fifth_of_a_framed_run_is_distorted_half_as_much():
     def most_cropped(iteration, seed):
         choices = choose(dataset_of([(1000, 1000)], [[]]), seed, {}, {}, SLOTS, iteration, FRAMING)
-        return (choices.tiles.margins[..., :2] + choices.tiles.margins[..., 2:]).max()
+        return (choices.panes.margins[..., :2] + choices.panes.margins[..., 2:]).max()
 
     cropped = [max(most_cropped(iteration, seed) for seed in range(30)) for iteration in (4, 5)]
     assert cropped == pytest.approx([400, 200], rel=0.1)  # jitter=.2 on both sides, and half
@@ -201,10 +201,10 @@ def test_padding_has_the_mean_colour_and_an_empty_crop_is_the_whole_image():
 
 
 def many(settings, sampling, size=(10, 100), boxes=()):
-    """The tiles of 4,000 samples of one image."""
+    """The panes of 4,000 samples of one image."""
     dataset = dataset_of([size], [boxes])
-    tiles = (choose(dataset, 0, settings, sampling, iteration=n).tiles for n in range(1, 251))
-    return augment.Tiles(*map(np.concatenate, zip(*tiles, strict=True)))
+    panes = (choose(dataset, 0, settings, sampling, iteration=n).panes for n in range(1, 251))
+    return augment.Panes(*map(np.concatenate, zip(*panes, strict=True)))
 
 
 def test_the_draws_have_darknets_ranges_and_chances():
@@ -216,16 +216,16 @@ def test_the_draws_have_darknets_ranges_and_chances():
         "gaussian_noise": 5,
         "mosaic": True,
     }
-    tiles = many(settings, {"jitter": 0.2, "resize": 2}, (100, 1000), [0, 0.5, 0.5, 1, 1])
-    lefts = tiles.margins[tiles.image[:, 1] < 0, 0, 0]
+    panes = many(settings, {"jitter": 0.2, "resize": 2}, (100, 1000), [0, 0.5, 0.5, 1, 1])
+    lefts = panes.margins[panes.image[:, 1] < 0, 0, 0]
     assert (lefts.min(), lefts.max()) == pytest.approx((-200 - 500, 200 + 250), abs=30)
-    assert (tiles.hue.min(), tiles.hue.max()) == (-18, 18)
-    assert [*tiles.scales.min((0, 1)), *tiles.scales.max((0, 1))] == pytest.approx(
+    assert (panes.hue.min(), panes.hue.max()) == (-18, 18)
+    assert [*panes.scales.min((0, 1)), *panes.scales.max((0, 1))] == pytest.approx(
         [2 / 3, 0.5, 1.5, 2], abs=0.01
     )
-    halves = tiles.image[:, 1] < 0, tiles.flip, tiles.noise > 0, tiles.scales < 1
+    halves = panes.image[:, 1] < 0, panes.flip, panes.noise > 0, panes.scales < 1
     assert [each.mean() for each in halves] == pytest.approx([0.5] * 4, abs=0.03)
-    sides = tiles.blur[:, 0]
+    sides = panes.blur[:, 0]
     assert [(sides == 1).mean(), (sides == 17).mean()] == pytest.approx([1 / 3] * 2, abs=0.03)
     assert set(sides) == {1, 5, 7, 9, 17}  # an eighth of the box, which padding shrinks
 
@@ -253,11 +253,11 @@ def test_a_sample_follows_from_seed_iteration_and_slot_alone():
     dataset, keys = dataset_of([(80, 90)] * 9, boxes), ({"mosaic": True, "blur": 3}, {"max": 5})
     whole, part = choose(dataset, 0, *keys), choose(dataset, 0, *keys, np.array([11, 2]))
     np.testing.assert_equal(
-        [*part.tiles, part.truths], [each[[11, 2]] for each in (*whole.tiles, whole.truths)]
+        [*part.panes, part.truths], [each[[11, 2]] for each in (*whole.panes, whole.truths)]
     )
     assert whole.truths.shape == (16, 5, 5)
     others = choose(dataset, 1, *keys), choose(dataset, 0, *keys, iteration=2)
-    assert len({rows.tobytes() for each in (whole, *others) for rows in each.tiles.margins}) == 48
+    assert len({rows.tobytes() for each in (whole, *others) for rows in each.panes.margins}) == 48
 
 
 def test_drawing_many_batches_at_once_changes_none_of_them():

@@ -179,7 +179,7 @@ def test_each_epoch_shows_every_image_once_and_mosaic_stops_near_the_end(project
     inputs = Inputs(Sources("net.cfg", "obj.data", overrides=overrides), Listener())
     chooser = chooser_for(inputs.cfg.network, inputs.dataset("train"))
     for epoch, mixed in ((range(1, 7), True), (range(7, 13), False)):
-        images = np.vstack([chooser.choose(n, np.arange(4)).tiles.image for n in epoch])
+        images = np.vstack([chooser.choose(n, np.arange(4)).panes.image for n in epoch])
         assert sorted(images[:, 0]) == list(range(24))
         assert (images[:, 1:] >= 0).any() == mixed
 

@@ -62,7 +62,7 @@ def sources(*overrides, staying=2**30, devices=1):
     )
     machine = replace(Machine.of(Compute()), devices=tuple(jax.devices()[:devices]))
     kept = pool.ImagePool(
-        machine, pool.PoolNeeds.of(sizes, 8 * network.augmentation.tiles), staying
+        machine, pool.PoolNeeds.of(sizes, 8 * network.augmentation.panes), staying
     )
     kept.fill(images.read, Listener().track)
     return HostSource(chooser, images, slots, 2), DeviceSource(

@@ -5,35 +5,35 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from yolojax.data.choices import Choices, Tiles
+from yolojax.data.choices import Choices, Panes
 from yolojax.data.images import Pixels
 from yolojax.data.noise import noise_draws, noise_levels
 from yolojax.spec.settings import Augmentation, Size
 
 
 def paint(choices: Choices, row: int, sources: Sequence[Pixels], settings: Augmentation) -> Pixels:
-    """Sample number `row`, from the image of each tile that it has."""
-    tiles = [Tiles(*(part[row, t] for part in choices.tiles)) for t in range(len(sources))]
-    painted = [_tile(*each, choices.size, settings) for each in zip(sources, tiles, strict=True)]
+    """Sample number `row`, from the image of each pane that it has."""
+    panes = [Panes(*(part[row, t] for part in choices.panes)) for t in range(len(sources))]
+    painted = [_pane(*each, choices.size, settings) for each in zip(sources, panes, strict=True)]
     if len(painted) == 1:
         return painted[0]
     if len(painted) == 2:
         return cv2.addWeighted(painted[0], 0.5, painted[1], 0.5, 0).reshape(painted[0].shape)
     canvas, (x, y), (height, width) = np.empty_like(painted[0]), choices.cut[row], choices.size
     quadrants = (0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)
-    for (left, top, right, bottom), pixels, tile in zip(quadrants, painted, tiles, strict=True):
-        dx, dy = tile.shift
+    for (left, top, right, bottom), pixels, pane in zip(quadrants, painted, panes, strict=True):
+        dx, dy = pane.shift
         canvas[top:bottom, left:right] = pixels[top + dy : bottom + dy, left + dx : right + dx]
     return canvas
 
 
-def _tile(source: Pixels, tile: Tiles, size: Size, settings: Augmentation) -> Pixels:
-    pixels = crop(source, tile.margins.tolist(), size, bool(tile.flip))
+def _pane(source: Pixels, pane: Panes, size: Size, settings: Augmentation) -> Pixels:
+    pixels = crop(source, pane.margins.tolist(), size, bool(pane.flip))
     if settings.recolours:
-        pixels = shift_colour(pixels, int(tile.hue), *tile.scales)
-    if tile.blur > 1:
-        pixels = blur(pixels, int(tile.blur), tile.spared)
-    return add_noise(pixels, settings.gaussian_noise, tile.noise) if tile.noise else pixels
+        pixels = shift_colour(pixels, int(pane.hue), *pane.scales)
+    if pane.blur > 1:
+        pixels = blur(pixels, int(pane.blur), pane.spared)
+    return add_noise(pixels, settings.gaussian_noise, pane.noise) if pane.noise else pixels
 
 
 def crop(source: Pixels, margins: Sequence[int], size: Size, flip: bool) -> Pixels:

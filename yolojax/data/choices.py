@@ -1,7 +1,7 @@
 """A batch's random choices, drawn apart from its pixels. They follow from its seed and position.
 
-A sample is made of tiles: one, or two under mixup, or four in a mosaic. Every array here covers all
-the tiles of a batch, since a loop over them could not keep up with a GPU. Pairs are x, then y.
+A sample is made of panes: one, or two under mixup, or four in a mosaic. Every array here covers all
+the panes of a batch, since a loop over them could not keep up with a GPU. Pairs are x, then y.
 """
 
 import itertools
@@ -27,7 +27,7 @@ from yolojax.spec.settings import Size
 BACKGROUND_BLUR = 17  # the side of its kernel
 BATCHES_AT_ONCE = 8  # most of the time for one batch goes to starting NumPy's loops
 
-# How many uniform draws a tile takes for each purpose. The first tile's `mix` and `cut` count.
+# How many uniform draws a pane takes for each purpose. The first pane's `mix` and `cut` count.
 _DRAWS = np.dtype([
     ("image", float), ("jitter", float, 4), ("zoom", float, 2), ("flip", float), ("hue", float),
     ("scale", float, 2), ("invert", float, 2), ("blur", float), ("noisy", float),
@@ -47,30 +47,30 @@ class Curriculum(Protocol):
     def frames_objects(self, network: Network) -> bool: ...
 
 
-class Tiles(NamedTuple):
-    """How to make each tile. The leading axes of every field are samples and tiles."""
+class Panes(NamedTuple):
+    """How to make each pane. The leading axes of every field are samples and panes."""
 
-    image: np.ndarray  # its number, or −1 for a tile that this sample does not have
+    image: np.ndarray  # its number, or −1 for a pane that this sample does not have
     margins: np.ndarray  # source pixels cut off at the left, top, right and bottom; negative pads
     flip: np.ndarray
     hue: np.ndarray  # added to OpenCV's hue, which runs from 0 to 179
     scales: np.ndarray  # the factors on saturation and on exposure, in float32
-    blur: np.ndarray  # the side of the kernel; 1 leaves the tile sharp
+    blur: np.ndarray  # the side of the kernel; 1 leaves the pane sharp
     spared: np.ndarray  # for each box that the blur leaves out: its edges in pixels
     noise: np.ndarray  # the seed, in uint32; 0 adds none
-    shift: np.ndarray  # from a pixel of the mosaic to the pixel of the tile that it shows
+    shift: np.ndarray  # from a pixel of the mosaic to the pixel of the pane that it shows
 
 
 class Choices(NamedTuple):
     size: Size
-    tiles: Tiles
-    cut: np.ndarray  # where each sample's tiles meet; the far corner if it is not a mosaic
+    panes: Panes
+    cut: np.ndarray  # where each sample's panes meet; the far corner if it is not a mosaic
     truths: np.ndarray  # samples × capacity × 5
 
 
 def truth_capacity(network: Network, dataset: Dataset) -> int:
     """The rows of truths that each image of a batch has room for."""
-    return network.sampling.capacity(max(1, *map(len, dataset.boxes)) * network.augmentation.tiles)
+    return network.sampling.capacity(max(1, *map(len, dataset.boxes)) * network.augmentation.panes)
 
 
 class Chooser:
@@ -99,15 +99,15 @@ class Chooser:
         sizes = self.network.multi_scale
         for size, alike in itertools.groupby(iterations, lambda n: sizes.size(n, self._seed)):
             while block := list(itertools.islice(alike, BATCHES_AT_ONCE)):
-                tiles, cut, truths = self._samples(block, size, slots, lost)
+                panes, cut, truths = self._samples(block, size, slots, lost)
                 for first in range(0, len(cut), len(slots)):
                     own = slice(first, first + len(slots))
-                    yield Choices(size, Tiles(*(x[own] for x in tiles)), cut[own], truths[own])
+                    yield Choices(size, Panes(*(x[own] for x in panes)), cut[own], truths[own])
 
     def _samples(
         self, iterations: Sequence[int], size: Size, slots: np.ndarray, lost: Collection[int]
-    ) -> tuple[Tiles, np.ndarray, np.ndarray]:
-        """The tiles, cuts and truths of several batches, one after another."""
+    ) -> tuple[Panes, np.ndarray, np.ndarray]:
+        """The panes, cuts and truths of several batches, one after another."""
         settings, extent = self.network.augmentation, np.array(size[::-1])
         drawn = (self._draws(iteration, slots, lost) for iteration in iterations)
         uniform, image, mixed = map(np.concatenate, zip(*drawn, strict=True))
@@ -135,16 +135,16 @@ class Chooser:
         if frames:
             boxes = framing.visible(boxes, crops)
         noise = (seeds[..., 1] | 1) * ((draws["noisy"] < 0.5) & (settings.gaussian_noise > 0))
-        tiles = Tiles(image, margins, flip, *self._colours(draws), blur, spared, noise, shift)
-        truths = padded(boxes.columns(), boxes.tile // settings.tiles, len(image), self.capacity)
-        return tiles, cut, truths
+        panes = Panes(image, margins, flip, *self._colours(draws), blur, spared, noise, shift)
+        truths = padded(boxes.columns(), boxes.pane // settings.panes, len(image), self.capacity)
+        return panes, cut, truths
 
     def _draws(
         self, iteration: int, slots: np.ndarray, lost: Collection[int]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each tile's uniform draws and its image, and whether each sample is mixed."""
+        """Each pane's uniform draws and its image, and whether each sample is mixed."""
         network, count = self.network, len(self._sides)
-        shape = network.batching.images, network.augmentation.tiles, _DRAWS.itemsize // 8
+        shape = network.batching.images, network.augmentation.panes, _DRAWS.itemsize // 8
         uniform = np.random.default_rng([self._seed, iteration, 0, 2]).random(shape)[slots]
         draws = uniform.view(_DRAWS)[..., 0]
         mixed = (draws["mix"][:, 0] < 0.5) & self._curriculum.mixes_at(network, iteration)
@@ -152,10 +152,10 @@ class Chooser:
         if (turns := self._curriculum.turns(count, self._seed, first + slots)) is not None:
             image[:, 0] = turns
         image[~mixed, 1:] = -1
-        for row, tile in np.argwhere(np.isin(image, list(lost))) if lost else ():
-            again = np.random.default_rng([self._seed, iteration, slots[row], 3 + tile])
-            while image[row, tile] in lost:
-                image[row, tile] = again.integers(count)
+        for row, pane in np.argwhere(np.isin(image, list(lost))) if lost else ():
+            again = np.random.default_rng([self._seed, iteration, slots[row], 3 + pane])
+            while image[row, pane] in lost:
+                image[row, pane] = again.integers(count)
         return uniform, image, mixed
 
     def _margins(
@@ -183,19 +183,19 @@ class Chooser:
     def _blurs(
         self, draws: np.ndarray, boxes: Moving, extent: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A third of the tiles stay sharp, a third blur their background, and a third take the
+        """A third of the panes stay sharp, a third blur their background, and a third take the
         cfg's strength: 1 is the background too, and more blurs all, but less if a box is small."""
         if not (most := self.network.augmentation.blur):
             return np.ones(draws.shape, int), np.zeros((*draws.shape, 0, 4), np.int16)
         strength = np.array([0, 1, most])[(3 * draws).astype(int)].ravel()
         pixels = boxes.edges * extent[:, None]
         smallest = np.full(draws.size, np.inf)
-        np.minimum.at(smallest, boxes.tile, (pixels[1] - pixels[0]).min(0))
+        np.minimum.at(smallest, boxes.pane, (pixels[1] - pixels[0]).min(0))
         limit = np.nan_to_num(smallest, posinf=0).astype(int) // 8
         strength = np.where(strength > 1, np.minimum(strength, limit), strength)
         side = np.where(strength == 1, BACKGROUND_BLUR, strength // 2 * 2 + 1)
-        edges = (pixels.reshape(4, -1).round() * (strength[boxes.tile] == 1)).astype(np.int16)
-        spared = padded(edges, boxes.tile, draws.size, self._boxes.most)
+        edges = (pixels.reshape(4, -1).round() * (strength[boxes.pane] == 1)).astype(np.int16)
+        spared = padded(edges, boxes.pane, draws.size, self._boxes.most)
         return side.reshape(draws.shape), spared.reshape(*draws.shape, -1, 4)
 
 
@@ -208,7 +208,7 @@ def _cuts(draws: np.ndarray, mosaic: np.ndarray, extent: np.ndarray) -> np.ndarr
 def _mosaics(
     draws: np.ndarray, mixed: np.ndarray, crops: Crops, cut: np.ndarray, extent: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The margins and the shifts. Tiles are full-size images, cropped and not shrunk: each shows
+    """The margins and the shifts. Panes are full-size images, cropped and not shrunk: each shows
     its corner that faces the cut."""
     low, high = crops.margins[..., :2], crops.margins[..., 2:]
     low_faces_cut = AFTER_CUT ^ crops.mirrored

@@ -1,4 +1,4 @@
-"""Placing each tile's window so that one of its objects stays whole.
+"""Placing each pane's window so that one of its objects stays whole.
 
 A window at random, and above all a quarter of a mosaic, seldom holds the whole of a large object,
 so a network would learn the extent of fragments. Pairs are x, then y.
@@ -8,7 +8,7 @@ import numpy as np
 
 from yolojax.data.moving_boxes import AFTER_CUT, Crops, Moving
 
-MOST_SLACK = 0.1  # of a tile's part: how far it reaches past the image, and the room around a box
+MOST_SLACK = 0.1  # of a pane's part: how far it reaches past the image, and the room around a box
 FARTHEST_ZOOM = 2
 LEAST_VISIBLE = 0.25  # of a box's area
 PROMINENT = 0.125  # of the canvas: a fragment of this size must not be taught as background
@@ -17,10 +17,10 @@ PROMINENT = 0.125  # of the canvas: a fragment of this size must not be taught a
 def framed(
     crops: Crops, boxes: Moving, cut: np.ndarray, draws: np.ndarray, jitter: float
 ) -> np.ndarray:
-    """New margins, under which each tile's part of the canvas shows the tile's first box.
+    """New margins, under which each pane's part of the canvas shows the pane's first box.
 
     A window keeps its shape, and grows only if the box would not fit. `cut` is in fractions of the
-    canvas, and 1 without a mosaic. `draws` has a uniform pair for each tile.
+    canvas, and 1 without a mosaic. `draws` has a uniform pair for each pane.
     """
     sides, slack = crops.sides, min(jitter, MOST_SLACK)
     near, far = _first_boxes(boxes, draws) * sides
@@ -47,8 +47,8 @@ def visible(boxes: Moving, crops: Crops) -> Moving:
 
 
 def _first_boxes(boxes: Moving, draws: np.ndarray) -> np.ndarray:
-    """The near and the far corner for each tile. A tile without boxes gets a point at random."""
+    """The near and the far corner for each pane. A pane without boxes gets a point at random."""
     corners = np.stack([draws.reshape(-1, 2)] * 2)
-    firsts = np.flatnonzero(np.diff(boxes.tile, prepend=-1))
-    corners[:, boxes.tile[firsts]] = boxes.edges[..., firsts].transpose(0, 2, 1)
+    firsts = np.flatnonzero(np.diff(boxes.pane, prepend=-1))
+    corners[:, boxes.pane[firsts]] = boxes.edges[..., firsts].transpose(0, 2, 1)
     return corners.reshape(2, *draws.shape)

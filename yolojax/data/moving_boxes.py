@@ -8,13 +8,13 @@ import numpy as np
 from yolojax.data.dataset import BoxRows
 from yolojax.data.noise import scrambled
 
-AFTER_CUT = np.array([(0, 0), (1, 0), (0, 1), (1, 1)], bool)  # for each tile of a mosaic
+AFTER_CUT = np.array([(0, 0), (1, 0), (0, 1), (1, 1)], bool)  # for each pane of a mosaic
 
 
 class Moving(NamedTuple):
-    """The boxes of many tiles, in the order of the tiles."""
+    """The boxes of many panes, in the order of the panes."""
 
-    tile: np.ndarray  # counted across the whole batch
+    pane: np.ndarray  # counted across the whole batch
     label: np.ndarray
     edges: np.ndarray  # in fractions: (near, far) × (x, y) × boxes, so that NumPy's loops are long
     area: np.ndarray  # the share of its own image that it covers
@@ -29,12 +29,12 @@ class Moving(NamedTuple):
         return np.concatenate([self.label[None], (near + far) / 2, far - near], dtype=np.float32)
 
     def own(self, pairs: np.ndarray) -> np.ndarray:
-        """From a pair for each tile, a pair for each box."""
-        return np.ascontiguousarray(pairs.reshape(-1, 2).T, np.float32).take(self.tile, 1)
+        """From a pair for each pane, a pair for each box."""
+        return np.ascontiguousarray(pairs.reshape(-1, 2).T, np.float32).take(self.pane, 1)
 
 
 class Crops(NamedTuple):
-    """For each sample and tile: the source's width and height, its margins, and its mirroring."""
+    """For each sample and pane: the source's width and height, its margins, and its mirroring."""
 
     sides: np.ndarray
     margins: np.ndarray
@@ -65,12 +65,12 @@ class BoxTable:
         self._areas = rows[:, 3] * rows[:, 4]
 
     def shuffled(self, images: np.ndarray, seeds: np.ndarray) -> Moving:
-        """Each tile's boxes, in an order that follows from its seed alone."""
-        tile = np.arange(len(images)).repeat(self._counts[images])
-        places = _places(tile, len(images))
-        order = np.argsort((tile << 32) + scrambled(places.astype(np.uint32) + seeds[tile]))
-        chosen = self._starts[images][tile] + places[order]
-        return Moving(tile, self._labels[chosen], self._edges.take(chosen, -1), self._areas[chosen])
+        """Each pane's boxes, in an order that follows from its seed alone."""
+        pane = np.arange(len(images)).repeat(self._counts[images])
+        places = _places(pane, len(images))
+        order = np.argsort((pane << 32) + scrambled(places.astype(np.uint32) + seeds[pane]))
+        chosen = self._starts[images][pane] + places[order]
+        return Moving(pane, self._labels[chosen], self._edges.take(chosen, -1), self._areas[chosen])
 
 
 def into_crops(boxes: Moving, crops: Crops, extent: np.ndarray) -> Moving:
@@ -105,7 +105,7 @@ def into_mosaics(
     edges = np.minimum(np.maximum(boxes.edges * whole - boxes.own(shift), low), high)
     sides = edges[1] - edges[0]
     across, down = (sides > 1) & (sides < whole)
-    return boxes._replace(edges=edges / whole).where((across & down) | ~mixed[boxes.tile >> 2])
+    return boxes._replace(edges=edges / whole).where((across & down) | ~mixed[boxes.pane >> 2])
 
 
 def padded(columns: np.ndarray, owner: np.ndarray, owners: int, capacity: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from yolojax.data.dataset import Dataset
 
 def fit_box_limit(cfg: Cfg, draft: list[Section], train: Dataset) -> None:
     """Edits `draft`, which is a copy of the cfg's sections."""
-    needed = max(map(len, train.boxes)) * cfg.network.augmentation.tiles
+    needed = max(map(len, train.boxes)) * cfg.network.augmentation.panes
     for section in cfg.head_sections(draft).values() if needed > cfg.network.sampling.max else ():
         section.adjust("max", needed)
 

@@ -326,10 +326,10 @@ class Inputs:
                     )
 
     def _check_crowding(self, dataset: Dataset, cfg: Cfg) -> None:
-        limit, tiles = cfg.network.sampling.max, cfg.network.augmentation.tiles
+        limit, panes = cfg.network.sampling.max, cfg.network.augmentation.panes
         most = max(map(len, dataset.boxes))
-        if most * tiles > limit:
-            mixed = f", and {tiles} images are mixed into one" if tiles > 1 else ""
+        if most * panes > limit:
+            mixed = f", and {panes} images are mixed into one" if panes > 1 else ""
             problem = f"an image has {most} boxes{mixed}, so max={limit} can cut some"
             where = cfg.sections[max(cfg.network.graph.heads) + 1].place("max")
-            self.problems.warn(where, problem, f"set max={most * tiles} in every head")
+            self.problems.warn(where, problem, f"set max={most * panes} in every head")

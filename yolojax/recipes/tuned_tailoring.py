@@ -16,7 +16,7 @@ USUAL_EPOCHS = 500
 FEWEST_ITERATIONS = 1000
 LONG_RUN = 100  # epochs, from which a network begins to learn its images by heart
 JITTER, RESIZE = 0.3, 1.5  # yolov4-tiny's
-MOSAIC_TILES = 4
+MOSAIC_PANES = 4
 # A crowded image shows each object among others already, so mosaics begin to pay later.
 EPOCHS_FOR_EACH_BOX = 30
 
@@ -81,8 +81,8 @@ def _widen_augmentation(cfg: Cfg, draft: list[Section], train: Dataset) -> list[
                 section.adjust(key, value)
 
     heads, boxes = list(cfg.head_sections(draft).values()), len(train.labels()) / len(train)
-    if network.augmentation.tiles == 1 and epochs >= EPOCHS_FOR_EACH_BOX * boxes:
-        needed = MOSAIC_TILES * max(map(len, train.boxes))
+    if network.augmentation.panes == 1 and epochs >= EPOCHS_FOR_EACH_BOX * boxes:
+        needed = MOSAIC_PANES * max(map(len, train.boxes))
         if needed <= network.sampling.max or not _is_set(heads, "max"):
             write(draft[:1], "mosaic", 1)
         if written and needed > network.sampling.max:

@@ -56,8 +56,8 @@ class Augmentation:
     blur: Annotated[int, Key("1 blurs the background; more, the image too.", low=0, high=999)] = 0
     gaussian_noise: Annotated[int, Key("Deviation of added noise, out of 255.", low=0)] = 0
     mixup: Annotated[bool, Key("Average two images, half of the time.", low=0, high=1)] = False
-    mosaic: Annotated[bool, Key("Tile four images, half of the time; overrides `mixup`.")] = False
-    mosaic_bound: Annotated[bool, Key("Clip each box to its own tile.")] = False
+    mosaic: Annotated[bool, Key("Join four images, half of the time; overrides `mixup`.")] = False
+    mosaic_bound: Annotated[bool, Key("Clip each box to its own pane.")] = False
 
     @property
     def recolours(self) -> bool:
@@ -65,7 +65,7 @@ class Augmentation:
         return (self.hue, self.saturation, self.exposure) != (0, 1, 1)
 
     @property
-    def tiles(self) -> int:
+    def panes(self) -> int:
         """The most source images in one sample."""
         return 4 if self.mosaic else 2 if self.mixup else 1
 

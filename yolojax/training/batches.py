@@ -77,7 +77,7 @@ class HostSource:
     ) -> tuple[np.ndarray, np.ndarray]:
         own, place, lost = choices, row, set[int]()
         while True:
-            wanted = [image for image in own.tiles.image[place].tolist() if image >= 0]
+            wanted = [image for image in own.panes.image[place].tolist() if image >= 0]
             read = {image: p for image in wanted if (p := self.library.read(image)) is not None}
             if read.keys() == set(wanted):
                 break
@@ -120,7 +120,7 @@ class DeviceSource:
                 numbers = machine.send(
                     shaped(numbers_for(choices, self.pool, self.library.sizes)), 1
                 )
-                spared = machine.send(shaped(choices.tiles.spared), 1) if look.blur else None
+                spared = machine.send(shaped(choices.panes.spared), 1) if look.blur else None
                 images = render(look, choices.size, self.pool.words, numbers, spared)
                 yield Batch(images, shaped(choices.truths))
 
@@ -128,7 +128,7 @@ class DeviceSource:
         """Each iteration's choices, once all of its images are in the pool."""
         slots, avoided = self.slots.ravel(), lost | self.pool.lost
         drawn = zip(iterations, self.chooser.in_turn(iterations, slots, avoided), strict=True)
-        groups = ((pair, pair[1].tiles.image.ravel()) for pair in drawn)
+        groups = ((pair, pair[1].panes.image.ravel()) for pair in drawn)
         sent = self.pool.stream(groups, self.library.read, self.library.read_into)
         for (iteration, choices), unread in sent:
             if unread:

@@ -25,7 +25,7 @@ _LEVELS = np.maximum(np.arange(256), 1)
 _PER_VALUE = np.rint((255 << 12) / _LEVELS).astype(np.int32)
 _PER_SPAN = np.rint((30 << 12) / _LEVELS).astype(np.int32)
 
-_Pick = Callable[[Array], Array]  # from a value for each tile to the one that each pixel takes
+_Pick = Callable[[Array], Array]  # from a value for each pane to the one that each pixel takes
 
 
 class Look(NamedTuple):
@@ -41,8 +41,8 @@ class Look(NamedTuple):
         return cls(channels, settings.recolours, settings.blur, settings.gaussian_noise)
 
 
-class _Tile(NamedTuple):
-    """The columns of `numbers_for`. Inside `render`, each has the shape (tiles, 1, 1)."""
+class _Pane(NamedTuple):
+    """The columns of `numbers_for`. Inside `render`, each has the shape (panes, 1, 1)."""
 
     image: Array
     start: Array
@@ -66,12 +66,12 @@ class _Tile(NamedTuple):
 
 
 def numbers_for(choices: Choices, pool: ImagePool, sizes: np.ndarray) -> np.ndarray:
-    """All that `render` needs of each tile, as one int32 array, which is one transfer."""
-    tiles = choices.tiles
-    image = np.where(tiles.image < 0, tiles.image[:, :1], tiles.image)
+    """All that `render` needs of each pane, as one int32 array, which is one transfer."""
+    panes = choices.panes
+    image = np.where(panes.image < 0, panes.image[:, :1], panes.image)
     columns = (
-        tiles.image, pool.starts[image], pool.means[image], sizes[image], tiles.margins, tiles.flip,
-        tiles.hue, tiles.scales.view(np.int32), tiles.blur, tiles.noise.view(np.int32), tiles.shift,
+        panes.image, pool.starts[image], pool.means[image], sizes[image], panes.margins, panes.flip,
+        panes.hue, panes.scales.view(np.int32), panes.blur, panes.noise.view(np.int32), panes.shift,
         choices.cut[:, None].repeat(image.shape[1], 1),
     )  # fmt: skip
     return np.concatenate([each.reshape(*image.shape, -1) for each in columns], -1, dtype=np.int32)
@@ -85,30 +85,30 @@ def render(look: Look, size: Size, words: Array, numbers: Array, spared: Array |
 
 
 def _sample(look: Look, size: Size, words: Array, numbers: Array, spared: Array | None) -> Array:
-    tile, is_mosaic = _Tile(*numbers.T[..., None, None]), len(numbers) == 4
+    pane, is_mosaic = _Pane(*numbers.T[..., None, None]), len(numbers) == 4
     y, x = jnp.arange(size[0])[None, :, None], jnp.arange(size[1])[None, None]
 
     def by_quadrant(values: Array) -> Array:
-        halves = jnp.where(x < tile.cut_x[0], values[::2], values[1::2])
-        return jnp.where(y < tile.cut_y[0], halves[:1], halves[1:])
+        halves = jnp.where(x < pane.cut_x[0], values[::2], values[1::2])
+        return jnp.where(y < pane.cut_y[0], halves[:1], halves[1:])
 
-    shown = (y + tile.shift_y).clip(0, size[0] - 1), (x + tile.shift_x).clip(0, size[1] - 1)
-    # Each pixel of a mosaic reads only its own tile, unless a blur needs the whole tile first.
+    shown = (y + pane.shift_y).clip(0, size[0] - 1), (x + pane.shift_x).clip(0, size[1] - 1)
+    # Each pixel of a mosaic reads only its own pane, unless a blur needs the whole pane first.
     at_once = is_mosaic and not look.blur
     pick, places = (by_quadrant, shown) if at_once else (lambda values: values, (y, x))
-    planes = _cropped(words, tile, pick, places, size, look.channels)
+    planes = _cropped(words, pane, pick, places, size, look.channels)
     if look.recolours:
-        planes = _recoloured(planes, tile, pick)
+        planes = _recoloured(planes, pane, pick)
     if spared is not None:
-        planes = _blurred(planes, tile, spared, min(look.blur, min(size) // 8))
+        planes = _blurred(planes, pane, spared, min(look.blur, min(size) // 8))
     if look.noise:
         planes = _noisy(
-            planes, pick(tile.noise), pick(places[0]) * size[1] + pick(places[1]), look.noise
+            planes, pick(pane.noise), pick(places[0]) * size[1] + pick(places[1]), look.noise
         )
     if is_mosaic and not at_once:
         planes = [by_quadrant(plane[jnp.arange(4)[:, None, None], *shown]) for plane in planes]
     if len(numbers) == 2:
-        planes = [jnp.where(tile.image[1] < 0, plane[:1], _mean_of_two(plane)) for plane in planes]
+        planes = [jnp.where(pane.image[1] < 0, plane[:1], _mean_of_two(plane)) for plane in planes]
     return jnp.stack([plane[0].astype(jnp.uint8) for plane in planes], -1)
 
 
@@ -133,15 +133,15 @@ def _taps(place: Array, side: int, length: Array, before: Array, after: Array) -
 
 
 def _cropped(
-    words: Array, tile: _Tile, pick: _Pick, places: tuple[Array, Array], size: Size, channels: int
+    words: Array, pane: _Pane, pick: _Pick, places: tuple[Array, Array], size: Size, channels: int
 ) -> list[Array]:
-    across = jnp.where(tile.flip > 0, size[1] - 1 - places[1], places[1])
+    across = jnp.where(pane.flip > 0, size[1] - 1 - places[1], places[1])
     taps = (
-        _taps(places[0], size[0], tile.height, tile.top, tile.bottom),
-        _taps(across, size[1], tile.width, tile.left, tile.right),
+        _taps(places[0], size[0], pane.height, pane.top, pane.bottom),
+        _taps(across, size[1], pane.width, pane.left, pane.right),
     )
     (*rows, down), (*columns, right) = jax.tree.map(pick, stored(taps))
-    start, width, mean = pick(tile.start), pick(tile.width), pick(tile.mean).astype(jnp.uint32)
+    start, width, mean = pick(pane.start), pick(pane.width), pick(pane.mean).astype(jnp.uint32)
 
     def word(row: Array, column: Array) -> Array:
         inside = (row >= 0) & (column >= 0)
@@ -159,34 +159,34 @@ def _cropped(
     return planes
 
 
-def _recoloured(planes: list[Array], tile: _Tile, pick: _Pick) -> list[Array]:
+def _recoloured(planes: list[Array], pane: _Pane, pick: _Pick) -> list[Array]:
     def scaled(levels: Array, bits: Array) -> Array:
         factor = pick(lax.bitcast_convert_type(bits, jnp.float32))
         return jnp.rint(levels.astype(jnp.float32) * factor).clip(0, 255)
 
     if len(planes) == 1:
-        return [scaled(planes[0], tile.exposure).astype(jnp.int32)]
+        return [scaled(planes[0], pane.exposure).astype(jnp.int32)]
     red, green, blue = planes
     value = jnp.maximum(jnp.maximum(red, green), blue)
     span = value - jnp.minimum(jnp.minimum(red, green), blue)
     saturation = (span * _looked_up(_PER_VALUE, value) + 2048) >> 12
     turn = jnp.where(value == green, blue - red + 2 * span, red - green + 4 * span)
     hue = (jnp.where(value == red, green - blue, turn) * _looked_up(_PER_SPAN, span) + 2048) >> 12
-    hue = (hue + 180 * (hue < 0) + pick(tile.hue)).clip(0, 255)
+    hue = (hue + 180 * (hue < 0) + pick(pane.hue)).clip(0, 255)
 
-    value, saturation = scaled(value, tile.exposure), scaled(saturation, tile.saturation)
+    value, saturation = scaled(value, pane.exposure), scaled(saturation, pane.saturation)
     lowered = [(60 - jnp.abs((hue + first) % 180 - 60)).clip(0, 30) for first in (150, 90, 30)]
     whole, value, saturation = 255 * 30, value.astype(jnp.int32), saturation.astype(jnp.int32)
     return [lax.div(value * (whole - saturation * share), whole) for share in lowered]
 
 
-def _blurred(planes: list[Array], tile: _Tile, spared: Array, strongest: int) -> list[Array]:
-    """Every tile takes the widest kernel's taps, of which the outer ones may be zero."""
+def _blurred(planes: list[Array], pane: _Pane, spared: Array, strongest: int) -> list[Array]:
+    """Every pane takes the widest kernel's taps, of which the outer ones may be zero."""
     reach = max(strongest, BACKGROUND_BLUR) // 2
     table = [
         np.pad(cv2.getGaussianKernel(2 * r + 1, 0).ravel(), reach - r) for r in range(reach + 1)
     ]
-    weights = jnp.asarray(np.array(table, np.float32))[tile.blur[:, 0, 0] // 2].T[
+    weights = jnp.asarray(np.array(table, np.float32))[pane.blur[:, 0, 0] // 2].T[
         ..., None, None, None
     ]
     sharp = blurred = stored(jnp.stack(planes, 1).astype(jnp.uint8))

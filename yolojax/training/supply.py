@@ -27,11 +27,11 @@ class Supply:
         self._plan, self._machine, self._listener, self._reuse = plan, machine, listener, reuse
         network = plan.cfg.network
         self._sizes = held_sizes(network, plan.train)
-        tiles = network.batching.images // machine.processes * network.augmentation.tiles
-        self._needs = PoolNeeds.of(self._sizes, tiles)
+        panes = network.batching.images // machine.processes * network.augmentation.panes
+        self._needs = PoolNeeds.of(self._sizes, panes)
         # Another network may need the memory that an earlier one left to the pool.
         shape = network.graph, network.batching, network.multi_scale.largest
-        self._key: Hashable = shape, tiles, plan.train.exif, self._sizes.tobytes()
+        self._key: Hashable = shape, panes, plan.train.exif, self._sizes.tobytes()
 
     def wanted_bytes(self) -> int:
         """What the images would like to have of each device, beyond what they have there."""
