@@ -36,7 +36,7 @@ def _values(field: Field) -> str:
     if typing.get_origin(field.type) is typing.Literal:
         return _code(typing.get_args(field.type))
     if field.type is str:
-        return "a name"
+        return field.key.form
     if field.type is bool:
         return "0 or 1"
     key = field.key

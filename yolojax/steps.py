@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, UInt8
 
 from yolojax import optimizer
+from yolojax.heads import ignoring
 from yolojax.heads.batched import decode_all
 from yolojax.model import Detector
 from yolojax.ops import loss_scale
@@ -234,7 +235,9 @@ def _pass(
         seen = mini_batches[0] * len(truths)
         return learning.cost(Attempt(model.graph, hyper, size, outputs, truths, seen))
 
-    costs, slopes = per_mini_batch(judge, model.together, outputs, truths, moment.mini_batches)
+    taught = ignoring.without_ignored(truths) if model.graph.ignores else truths
+    costs, slopes = per_mini_batch(judge, model.together, outputs, taught, moment.mini_batches)
+    slopes = ignoring.ignore(model.graph, slopes, truths) if model.graph.ignores else slopes
     factor = moment.scale.factor if moment.scale else 1
     (gradients,) = pull_back([factor * slope for slope in slopes])
     return gradients, batch_stats, costs.sum()

@@ -55,4 +55,5 @@ def test_captions_are_drawn_on_a_machine_without_fonts(monkeypatch):
     monkeypatch.setattr(draw, "_FONTS", ("no-such-font.ttf",))
     monkeypatch.setattr(draw, "font_of", draw.font_of.__wrapped__)
     box, blank = np.array([[0.5, 0.6, 0.5, 0.5]]), np.full((96, 96, 3), 255, np.uint8)
-    assert (draw.draw_boxes(blank, box, [0], ["Ünïcode 猫"]).max(2) < 64).any()  # the black letters
+    drawn = np.asarray(draw.draw_boxes(blank, box, [0], ["Ünïcode 猫"]))
+    assert (drawn.max(2) < 64).any()  # the black letters

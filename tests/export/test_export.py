@@ -23,7 +23,7 @@ from yolojax.export import activations as onnx_activations
 from yolojax.export import model as onnx_model
 from yolojax.export.graph import Builder, Value
 from yolojax.formats.weights import initial_arrays
-from yolojax.inference.views import Window
+from yolojax.inference.windows import Window
 from yolojax.model import Detector
 from yolojax.ops.activations import ACTIVATIONS
 from yolojax.project.inputs import Inputs, Sources

@@ -8,13 +8,21 @@ from helpers import succeed
 
 from yolojax.display.listener import Listener
 from yolojax.inference.feeds import HostFeed, PoolFeed
-from yolojax.inference.views import LetterBox, Stretched
+from yolojax.inference.views import LetterBox, Stretched, Tiled
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.pool import ImagePool, PoolNeeds
+from yolojax.spec.tiling import Tiling
 
 
-@pytest.mark.parametrize(("view", "channels"), [(Stretched((24, 40)), 3), (LetterBox((24, 40)), 1)])
+@pytest.mark.parametrize(
+    ("view", "channels"),
+    [
+        (Stretched((24, 40)), 3),
+        (LetterBox((24, 40)), 1),
+        (Tiled(LetterBox((24, 40)), Tiling(tile="30x50"), 0.45, None), 3),
+    ],
+)
 def test_both_give_the_same_inputs(view, channels):
     draws, sizes = (
         np.random.default_rng(0),
@@ -40,7 +48,7 @@ def test_both_give_the_same_inputs(view, channels):
         inputs(HostFeed(images.get, view, channels, machine)),
         inputs(PoolFeed(pool, images.get, sizes, view, channels, machine)),
     )
-    assert list(host) == list(device) and len(host) == 6
+    assert list(host) == list(device) and len({piece.item for piece in host}) == 6
     for piece, values in host.items():
         np.testing.assert_allclose(device[piece], values, atol=1e-6)
 

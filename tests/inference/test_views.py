@@ -7,7 +7,8 @@ import pytest
 
 import yolojax
 from yolojax.inference import predictor
-from yolojax.inference.views import LetterBox, Stretched, Window
+from yolojax.inference.views import LetterBox, Stretched
+from yolojax.inference.windows import Window
 from yolojax.scoring.nms import Detections
 
 
@@ -35,12 +36,15 @@ class OnePerRow:
     def windows(self, source):
         return [Window((32, 32), (32, 32 >> row)) for row in range(source[0])]
 
-    def merge(self, results):
+    def least_score(self, threshold):
+        return threshold
+
+    def merge(self, source, results, threshold):
         return Detections(*map(np.concatenate, zip(*results, strict=True)))
 
 
 def test_an_images_windows_may_span_batches(fixed, monkeypatch):
-    monkeypatch.setattr(predictor, "view_of", lambda _: OnePerRow())
+    monkeypatch.setattr(predictor, "view_of", lambda *_: OnePerRow())
     heights = [3, 4, 5, 1]  # in batches of eight
     model = yolojax.load("net.cfg", "fixed.weights")
     results = model.detect([np.zeros((height, 9, 3), np.uint8) for height in heights])

@@ -13,6 +13,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from yolojax.display.listener import Listener
+from yolojax.scoring import coco_map
 from yolojax.scoring.coco_map import CocoScorer
 from yolojax.scoring.darknet_map import ScoredImage
 from yolojax.scoring.nms import Detections
@@ -76,14 +77,14 @@ def test_coco64_agrees_with_pycocotools(shared, tmp_path, monkeypatch):
     assert out.startswith(" detections_count")
 
 
-def score_of(truths, found, difficult=()):
+def score_of(truths, found, difficult=(), window=None):
     """One image of 200 by 100 pixels. Rows are class x y w h, and detections are best first."""
     truths, found, difficult = (
         np.array(rows, np.float32).reshape(-1, 5) for rows in (truths, found, difficult)
     )
     scores = np.linspace(0.9, 0.1, len(found))
     detections, scorer = Detections(found[:, 1:], found[:, 0].astype(int), scores), CocoScorer()
-    scorer.observe(ScoredImage(0, (100, 200), detections, truths, difficult, np.empty(0)))
+    scorer.observe(ScoredImage(0, (100, 200), detections, truths, difficult, np.empty(0), window))
     return scorer.score(Listener().track)
 
 
@@ -105,6 +106,20 @@ def test_a_detection_on_a_difficult_box_or_of_no_finite_size_is_passed_over():
     assert score_of([SMALL], [stray, SMALL]).ap == pytest.approx(0.5)
     assert score_of([SMALL], [stray, SMALL], difficult=[stray]).ap == pytest.approx(1)
     assert score_of([SMALL], [(0, 0.5, 0.5, np.inf, np.nan), SMALL]).ap == pytest.approx(1)
+
+
+def test_a_crowded_image_scores_the_same_in_parts_and_a_tiled_one_counts_more_detections(
+    monkeypatch,
+):
+    draws = np.random.default_rng(0)
+    truths = np.c_[np.zeros(150), draws.random((150, 2)), np.full((150, 2), 0.1)]
+    found = truths + [0, 1, 1, 1, 1] * draws.normal(0, 0.01, (150, 5))
+    parted = score_of(truths[5:], found, truths[:5])
+    monkeypatch.setattr(coco_map, "_parted", lambda *both: both)
+    assert score_of(truths[5:], found, truths[:5]) == pytest.approx(parted)
+    grid = [(0, (x + 0.5) / 20, (y + 0.5) / 10, 0.04, 0.08) for x, y in np.ndindex(20, 10)]
+    assert score_of(grid, grid).ap == pytest.approx(51 / 101)  # 100 of the 200 count
+    assert score_of(grid, grid, window=(100, 100)).ap == pytest.approx(1)
 
 
 def test_a_size_with_no_boxes_says_so(fixed):

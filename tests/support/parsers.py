@@ -37,6 +37,7 @@ from yolojax.importing.formats import FORMATS
 from yolojax.importing.placing import Geometry, place_boxes
 from yolojax.importing.survey import Survey
 from yolojax.project.inputs import Inputs, Sources
+from yolojax.spec.tiling import Resolution
 from yolojax.sweep.search_file import read_search
 
 NETWORK = network_of(CFG)
@@ -69,7 +70,9 @@ def search(problems):
 
 
 def scan(source, problems):
-    return Scanner(source, [], 3, (32, 32), True, Tolerance(), problems).scan(Listener().track)
+    return Scanner(source, [], 3, Resolution((32, 32)), True, Tolerance(), problems).scan(
+        Listener().track
+    )
 
 
 def labels(problems):

@@ -15,7 +15,7 @@ from yolojax import extras
 from yolojax.data.images import read_image
 from yolojax.heads import batched
 from yolojax.inference import evaluation
-from yolojax.inference.views import Window
+from yolojax.inference.windows import Window
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -19,6 +19,7 @@ from yolojax.spec.settings import Precision
 
 File = str | os.PathLike[str]
 Overrides = Mapping[str, object]
+Tile: TypeAlias = str | int | tuple[int, int] | None
 Devices: TypeAlias = int | str | Device | Sequence[int | Device] | None
 
 _LOG = logging.getLogger("yolojax")
@@ -47,6 +48,14 @@ def sources(overrides: Overrides | None, adapt: bool, **files: File | None) -> S
     paths = {name: os.fspath(path) for name, path in files.items() if path}
     changes = tuple(f"{key}={text(value)}" for key, value in (overrides or {}).items())
     return replace(Sources(overrides=changes, adapt=adapt), **cast(Any, paths))
+
+
+def with_keys(overrides: Overrides | None, **keys: object) -> Overrides:
+    """With those keys of `[net]` that are given. A tile may be a width and a height."""
+    if isinstance(tile := keys.get("tile"), list | tuple):
+        keys["tile"] = "x".join(map(str, tile))
+    given = {f"net.{key}": value for key, value in keys.items() if value not in (None, "")}
+    return {**given, **(overrides or {})}
 
 
 def compute(

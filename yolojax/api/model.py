@@ -11,13 +11,16 @@ import numpy as np
 
 from yolojax import steps
 from yolojax.api import arguments
-from yolojax.api.arguments import Devices, File, Logged, Overrides
+from yolojax.api.arguments import Devices, File, Logged, Overrides, Tile
+from yolojax.cfg.build import Cfg
+from yolojax.cfg.edits import with_overrides
 from yolojax.data.images import Pixels
 from yolojax.diagnostics import Location, refusal
 from yolojax.formats.weights import Weights, initial_arrays, read_weights, write_weights
 from yolojax.inference.predictor import detector
 from yolojax.model import Detector
 from yolojax.project.inputs import Inputs
+from yolojax.project.tile_settings import with_derived_tile
 from yolojax.recipes import recipe_of
 from yolojax.runtime.devices import Machine
 from yolojax.scoring.darknet_map import NMS_THRESHOLD
@@ -26,6 +29,7 @@ from yolojax.spec.graph import array_name
 from yolojax.spec.hyper import Hyper
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Precision, Size
+from yolojax.spec.tiling import AUTO
 from yolojax.training.start import for_new_classes, transfer
 
 
@@ -42,9 +46,13 @@ class Model:
     names: list[str]
     variables: steps.Variables = field(repr=False)
     hyper: Hyper = field(repr=False)
-    _network: Network = field(repr=False)
+    _cfg: Cfg = field(repr=False)
     _machine: Machine = field(repr=False)
     _seen: int = field(repr=False)
+
+    @property
+    def _network(self) -> Network:
+        return self._cfg.network
 
     @property
     def module(self) -> Detector:
@@ -58,12 +66,24 @@ class Model:
 
     @overload
     def detect(
-        self, images: np.ndarray, *, thresh: float = ..., nms: float = ...
+        self,
+        images: np.ndarray,
+        *,
+        thresh: float = ...,
+        nms: float = ...,
+        tile: Tile = ...,
+        tile_overlap: float | None = ...,
     ) -> Detections: ...
 
     @overload
     def detect(
-        self, images: Sequence[np.ndarray], *, thresh: float = ..., nms: float = ...
+        self,
+        images: Sequence[np.ndarray],
+        *,
+        thresh: float = ...,
+        nms: float = ...,
+        tile: Tile = ...,
+        tile_overlap: float | None = ...,
     ) -> list[Detections]: ...
 
     def detect(
@@ -72,6 +92,8 @@ class Model:
         *,
         thresh: float = 0.25,
         nms: float = NMS_THRESHOLD,
+        tile: Tile = None,
+        tile_overlap: float | None = None,
     ) -> Detections | list[Detections]:
         """Find the objects in one image, or in each of a list of images.
 
@@ -79,16 +101,29 @@ class Model:
             images: RGB or grey `uint8` arrays, of any height and width.
             thresh: The lowest score to report.
             nms: The overlap above which the weaker of two boxes of one class is removed.
+            tile: As for `load`, in place of the model's own.
+            tile_overlap: Likewise.
         """
         arguments.check_range(0, 1, thresh=thresh)
         arguments.check_range(0.01, 1, nms=nms)
         single = not isinstance(images, list | tuple)
         pixels = [_pixels(image) for image in ([images] if single else images)]
-        loaded = self._network, self.variables, self._machine
-        predictor = detector(*loaded, thresh, nms, batched=len(pixels) > 1, listener=Logged())
+        network, sizes = self._tiled(tile, tile_overlap), [(len(p), p.shape[1]) for p in pixels]
+        batched = len(sizes) > 1 or any(network.resolution.window(size) != size for size in sizes)
+        loaded = network, self.variables, self._machine
+        predictor = detector(*loaded, thresh, nms, batched=batched, listener=Logged())
         feed = predictor.host_feed(_pixels)
         found = [each.found for each in predictor.predict(feed, pixels)]
         return found[0] if single else found
+
+    def _tiled(self, tile: Tile, overlap: float | None) -> Network:
+        if tile is None and overlap is None:
+            return self._network
+        tile = None if tile == AUTO and self._network.tiling.size else tile
+        given = arguments.with_keys(None, tile=tile, tile_overlap=overlap)
+        cfg = with_overrides(self._cfg, arguments.sources(given, adapt=False).overrides)
+        is_open = cfg.network.tiling.tile == AUTO
+        return (with_derived_tile(cfg, None, Logged()) if is_open else cfg).network
 
     def initial_state(self) -> steps.TrainState:
         """At iteration 0, with a copy of the weights, since `train_step` uses its state up."""
@@ -130,6 +165,8 @@ def load(
     weights_names: File | None = None,
     overrides: Overrides | None = None,
     adapt: bool = False,
+    tile: Tile = None,
+    tile_overlap: float | None = None,
     partial: bool = False,
     seed: int = 0,
     device: Devices = None,
@@ -145,6 +182,8 @@ def load(
         weights_names: The names that `weights` learned, if their run did not save them.
         overrides: Changes to the cfg, such as `{"net.width": 608}`.
         adapt: Fit your own cfg's classes and filters to `names`, in memory.
+        tile: See large pictures in tiles: `"640x480"`, `(640, 480)`, `"auto"` or `"off"`.
+        tile_overlap: What neighbouring tiles have in common: a share, or a number of pixels.
         partial: Accept a backbone, or weights that lack some classes. The rest starts fresh.
         seed: Fixes the layers that start at random.
         device: `"cpu"`, `"gpu"`, a number, a `jax.Device`, or a list of numbers or devices.
@@ -154,6 +193,7 @@ def load(
         InputError: A file or an argument is wrong.
     """
     arguments.check_range(0, 2**31 - 1, seed=seed)
+    overrides = arguments.with_keys(overrides, tile=tile, tile_overlap=tile_overlap)
     sources = arguments.sources(
         overrides, adapt, cfg=cfg, weights=weights, names=names, weights_names=weights_names
     )
@@ -161,6 +201,7 @@ def load(
     if weights and not partial:
         network, loaded = inputs.for_detection()
     else:
+        inputs.settle_tiling()
         inputs.conclude()
         assert inputs.cfg
         network = inputs.cfg.network
@@ -179,4 +220,5 @@ def load(
     with jax.default_device(machine.devices[0]):
         arrays = steps.Variables.of(loaded.arrays), steps.on_device(network.hyper)
     variables, hyper = machine.replicate(arrays)
-    return Model(inputs.names, variables, hyper, network, machine, loaded.seen)
+    assert inputs.cfg
+    return Model(inputs.names, variables, hyper, inputs.cfg, machine, loaded.seen)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from yolojax.api import arguments
-from yolojax.api.arguments import Devices, File, Logged, Overrides
+from yolojax.api.arguments import Devices, File, Logged, Overrides, Tile
 from yolojax.formats.metrics import Record, read_rows
 from yolojax.inference.loading import load_evaluation
 from yolojax.project.inputs import Inputs
@@ -49,6 +49,8 @@ def train(
     overrides: Overrides | None = None,
     adapt: bool = False,
     recipe: str | None = None,
+    tile: Tile = None,
+    tile_overlap: float | None = None,
     seed: int | None = None,
     clear: bool = False,
     resume: bool = False,
@@ -75,6 +77,8 @@ def train(
         overrides: Changes to the cfg, such as `{"net.max_batches": 2000}`.
         adapt: Fit your own cfg's classes, filters and schedule to the data, in memory.
         recipe: `"darknet"` or `"tuned"`. The default is the cfg's, and otherwise Darknet's.
+        tile: See large pictures in tiles: `"640x480"`, `(640, 480)`, `"auto"` or `"off"`.
+        tile_overlap: What neighbouring tiles have in common: a share, or a number of pixels.
         seed: Fixes every random choice. The default is 0, or a resumed run's own.
         clear: Start at iteration 0, whatever `weights` has seen.
         resume: Continue from the checkpoint in the output folder, if there is one.
@@ -96,7 +100,7 @@ def train(
     arguments.check_range(0, LARGEST_INT, seed=seed)
     arguments.check_range(1, LARGEST_INT, map_every=map_every, patience=patience, together=together)
     compute = arguments.compute(device, precision, loader)
-    overrides = {**({"net.recipe": recipe} if recipe else {}), **(overrides or {})}
+    overrides = arguments.with_keys(overrides, recipe=recipe, tile=tile, tile_overlap=tile_overlap)
     options = TrainingOptions(
         sources=arguments.sources(
             overrides, adapt, cfg=cfg, data=data, weights=weights, weights_names=weights_names
@@ -131,6 +135,8 @@ def evaluate(
     weights_names: File | None = None,
     overrides: Overrides | None = None,
     adapt: bool = False,
+    tile: Tile = None,
+    tile_overlap: float | None = None,
     split: Literal["train", "valid", "test"] = "valid",
     iou_thresh: float = 0.5,
     thresh: float = 0.25,
@@ -148,6 +154,8 @@ def evaluate(
         weights_names: The names that `weights` learned, if their run did not save them.
         overrides: Changes to the cfg, such as `{"net.width": 608}`.
         adapt: Fit your own cfg's classes and filters to the data, in memory.
+        tile: See large pictures in tiles: `"640x480"`, `(640, 480)`, `"auto"` or `"off"`.
+        tile_overlap: What neighbouring tiles have in common: a share, or a number of pixels.
         split: The list of the `.data` file to score.
         iou_thresh: The IoU above which a detection is right.
         thresh: The score above which precision, recall and F1 count a detection.
@@ -161,6 +169,7 @@ def evaluate(
     """
     arguments.check_range(0, 1, iou_thresh=iou_thresh, thresh=thresh)
     arguments.check_range(2, 10**6, points=points or None)
+    overrides = arguments.with_keys(overrides, tile=tile, tile_overlap=tile_overlap)
     sources = arguments.sources(
         overrides, adapt, cfg=cfg, data=data, weights=weights, weights_names=weights_names
     )

@@ -151,12 +151,12 @@ def _instantiate(owner: type, section: Section, problems: Problems) -> Any:
 
 
 def _assemble(sections: Sequence[Section], parsed: list[list[Any]]) -> Network:
-    batching, graph, schedule, hyper, augmentation, tuned, tuned_hyper = parsed[0]
+    batching, graph, schedule, hyper, augmentation, tiling, tuned, tuned_hyper = parsed[0]
     heads = [p for s, p in zip(sections, parsed, strict=True) if s.name in HEAD_SECTIONS]
     _, _, sampling, *suppression = heads[-1]
     layers = tuple(_in_iterations(p[0], schedule.burn_in) for p in parsed[1:])
     return Network(
-        graph=replace(graph, layers=layers),
+        graph=replace(graph, layers=layers, ignores=tiling.size is not None),
         hyper=hyper._replace(heads=tuple(head[1] for head in heads), tuned=tuned_hyper),
         batching=batching,
         schedule=schedule,
@@ -164,6 +164,7 @@ def _assemble(sections: Sequence[Section], parsed: list[list[Any]]) -> Network:
         sampling=sampling,
         suppression=suppression[0] if suppression else Suppression(),
         tuned=tuned,
+        tiling=tiling,
     )
 
 

@@ -12,6 +12,7 @@ from yolojax.spec.layers import Convolutional
 from yolojax.spec.network import HEAD_SECTIONS, Network
 from yolojax.spec.other_names import SYNONYMS
 from yolojax.spec.settings import Sampling, Size
+from yolojax.spec.tiling import LARGEST_TILE, MOST_OVERLAP, Tiling
 
 MOST_WEIGHTS = 4 * 10**9
 _ROOMY = (3 * 2**12,) * 2  # a size that every real network's stride divides
@@ -67,6 +68,7 @@ def check_network(network: Network, sections: list[Section], problems: Problems)
         counts = ", ".join(f"{count} at {place}" for place, count in places.items())
         fix = "give every head the same classes=, or pass --adapt"
         problems.error(next(iter(places)), f"the heads' class counts differ: {counts}", fix)
+    _check_overlap(network.tiling, sections[0], problems)
     nodes = _lay_out(graph, network.batching.size, sections, problems)
     for node in nodes:
         if isinstance(node.layer, Head):
@@ -74,6 +76,16 @@ def check_network(network: Network, sections: list[Section], problems: Problems)
     if nodes and sum(tensor.size for _, tensor in network.tensors()) > MOST_WEIGHTS:
         problem = f"the network has over {MOST_WEIGHTS:,} weights, the limit"
         problems.error(sections[0].where, problem, "check its filters= and size= values")
+
+
+def _check_overlap(tiling: Tiling, net: Section, problems: Problems) -> None:
+    side = min(tiling.size or [LARGEST_TILE])
+    if tiling.overlap(side) > MOST_OVERLAP * side:
+        problem = (
+            f"tile_overlap={tiling.tile_overlap:g} is over {MOST_OVERLAP:.0%} of a tile's side"
+        )
+        fix = "give a share, such as 0.25, or a number of pixels"
+        problems.error(net.place("tile_overlap"), problem, fix)
 
 
 def _check_head(head: Head, hyper: HeadHyper, section: Section, problems: Problems) -> None:

@@ -47,6 +47,12 @@ def read_edited_cfg(
         problems.extend(own.diagnostics)
 
 
+def with_overrides(cfg: Cfg, overrides: Sequence[str]) -> Cfg:
+    _apply_overrides(draft := cfg.draft(), overrides, problems := Problems())
+    problems.raise_if_failed()
+    return cfg.revised(draft)
+
+
 def with_subdivisions(cfg: Cfg, subdivisions: int) -> Cfg:
     """The same images per update, in more or fewer mini-batches."""
     batching, draft = cfg.network.batching, cfg.draft()
@@ -96,7 +102,7 @@ def _adapt(sections: list[Section], adaptation: Adaptation, problems: Problems) 
     before = [dict(section.entries) for section in sections]
     _adapt_classes(sections, adaptation.classes)
     if adaptation.images is not None:
-        _adapt_schedule(sections, adaptation.classes, adaptation.images)
+        adapt_schedule(sections, adaptation.classes, adaptation.images)
     if adaptation.is_saved:
         _leave_testing_mode(sections[0], problems)
     if adaptation.is_saved and adaptation.images is not None:
@@ -124,7 +130,7 @@ def _adapt_classes(sections: list[Section], classes: int) -> None:
     _fit_filters(sections)
 
 
-def _adapt_schedule(sections: list[Section], classes: int, images: int) -> None:
+def adapt_schedule(sections: list[Section], classes: int, images: int) -> None:
     """Darknet's rule of thumb."""
     set_length(sections[0], max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images))
 

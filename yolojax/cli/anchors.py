@@ -10,6 +10,7 @@ from yolojax.cli.console import Console
 from yolojax.data.anchors import average_iou, box_sizes, cluster, current_anchors, in_cfg_units
 from yolojax.diagnostics import refusal
 from yolojax.project.inputs import Inputs
+from yolojax.spec.tiling import Resolution
 
 USUAL_SIDE, USUAL_COUNT = 416, 6
 ANCHOR_COUNT = arguments.number(int, 1, 1000)
@@ -25,12 +26,15 @@ def build_parser() -> Parser:
     add("--height", type=COUNT, metavar="PIXELS", help="the input's height (the cfg's, or 416)")
     add("--seed", type=arguments.SEED, default=0, metavar="N", help="fixes the clustering (0)")
     arguments.add_overrides(parser)
+    arguments.add_tiling(parser)
     arguments.add_tolerance(parser)
     return parser
 
 
 def run(argv: Sequence[str], console: Console) -> None:
-    args = build_parser().parse(argv)
+    args = (parser := build_parser()).parse(argv)
+    if args.tile and not args.cfg:
+        parser.error("--tile needs --cfg")
     args.set += [f"net.{key}={value}" for key in ("width", "height") if (value := vars(args)[key])]
     inputs = Inputs(arguments.sources_from(args), console, check_classes=False)
     train = inputs.dataset("train", training=True)
@@ -40,7 +44,8 @@ def run(argv: Sequence[str], console: Console) -> None:
     size = (
         network.batching.size if network else (args.height or USUAL_SIDE, args.width or USUAL_SIDE)
     )
-    sizes = box_sizes(train, size, bool(network and network.augmentation.letter_box))
+    resolution = network.resolution if network else Resolution(size)
+    sizes = box_sizes(train, resolution, bool(network and network.augmentation.letter_box))
     before, cell = current_anchors(network) if network else (None, np.ones(2))
     count = args.num or (USUAL_COUNT if before is None else len(before))
     anchors = in_cfg_units(fitted(sizes, count, args.seed, train.source), cell)

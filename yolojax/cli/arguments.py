@@ -16,8 +16,12 @@ from yolojax.formats.outputs import prepare_output
 from yolojax.project.inputs import Sources
 from yolojax.recipes import RECIPES
 from yolojax.runtime.server import LOOPBACK, Address
+from yolojax.spec.keys import SpecError
+from yolojax.spec.tiling import Tiling, read_tile
 
 Number = TypeVar("Number", int, float)
+
+NET_FLAGS = ("recipe", "tile", "tile_overlap")  # each is short for --set net.KEY=VALUE
 
 # Other tools' flags: our own names for them, and those that are cfg keys here.
 _OUR_FLAGS = {
@@ -141,6 +145,7 @@ def add_weights_names(parser: Parser) -> None:
 def add_sources(parser: Parser, *, required: Sequence[str] = ()) -> None:
     add_files(parser, required)
     add_overrides(parser)
+    add_tiling(parser)
     add_adapt(parser)
     add_tolerance(parser)
 
@@ -188,6 +193,20 @@ def add_overrides(parser: Parser) -> None:
     )
 
 
+def _tile(text: str) -> str:
+    try:
+        return read_tile(text)
+    except SpecError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} {error.problem}; {error.fix}") from None
+
+
+def add_tiling(parser: Parser) -> None:
+    text = "see large pictures in tiles of so many pixels; auto derives the size from the boxes"
+    parser.add_argument("--tile", type=_tile, metavar="WxH|auto|off", help=text)
+    text = f"what neighbouring tiles have in common: a share, or pixels ({Tiling.tile_overlap})"
+    parser.add_argument("--tile-overlap", type=number(float, 0), metavar="X", help=text)
+
+
 def add_tolerance(parser: Parser) -> None:
     group = parser.add_argument_group("reading images and labels")
     group.add_argument(
@@ -213,8 +232,9 @@ def add_tolerance(parser: Parser) -> None:
 
 
 def overrides_from(args: argparse.Namespace) -> tuple[str, ...]:
-    recipe = [f"net.recipe={args.recipe}"] if vars(args).get("recipe") else []
-    return (*recipe, *vars(args).get("set", ()))
+    given = {key: vars(args).get(key) for key in NET_FLAGS}
+    keys = (f"net.{key}={value}" for key, value in given.items() if value is not None)
+    return (*keys, *vars(args).get("set", ()))
 
 
 def sources_from(args: argparse.Namespace) -> Sources:

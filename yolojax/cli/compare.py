@@ -53,6 +53,7 @@ def build_parser() -> Parser:
     )
     arguments.add_json(parser, kinds.COMPARISON)
     arguments.add_overrides(parser)
+    arguments.add_tiling(parser)
     arguments.add_adapt(parser)
     arguments.add_tolerance(parser)
     compute_flags.add_compute(parser)

@@ -9,10 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from yolojax.cli import arguments, compute_flags, detector
 from yolojax.cli.arguments import FRACTION, Parser
 from yolojax.cli.console import Console
 from yolojax.data.dataset import is_clutter, list_entries
+from yolojax.data.images import ImageError, image_size
 from yolojax.data.paths import Locator
 from yolojax.data.video import Video
 from yolojax.diagnostics import InputError, Location, Problems
@@ -73,6 +76,7 @@ def build_parser() -> Parser:
     )
     add("--ignore-exif", action="store_true", help="do not apply EXIF rotation")
     arguments.add_overrides(parser)
+    arguments.add_tiling(parser)
     arguments.add_adapt(parser)
     compute_flags.add_compute(parser, loads=False)
     return parser
@@ -100,7 +104,7 @@ def run(argv: Sequence[str], console: Console) -> int:
             inputs.problems.warn(Location(video), "a video gets no label files", "use --json")
     if not args.no_draw and args.out.exists() and not args.out.is_dir():
         inputs.problems.error(Location(str(args.out)), "this is a file", "give --out a folder")
-    batched = len(images) > 1 or bool(videos)
+    batched = len(images) > 1 or bool(videos) or _is_tiled(images, inputs)
     detection = loading.load_detection(
         inputs,
         compute_flags.starter(compute_flags.compute_from(args), console),
@@ -122,6 +126,15 @@ def run(argv: Sequence[str], console: Console) -> int:
                 detection.unreadable.append(path)
                 console.note(str(error))
     return 1 if detection.unreadable else 0
+
+
+def _is_tiled(images: Sequence[str], inputs: Inputs) -> bool:
+    inputs.settle_tiling()
+    with contextlib.suppress(ImageError):
+        if images and inputs.cfg:
+            size = image_size(images[0], inputs.sources.tolerance.exif)
+            return inputs.cfg.network.resolution.window(size) != size
+    return False
 
 
 def _expand(named: Sequence[str], problems: Problems) -> Iterator[str]:
@@ -196,7 +209,7 @@ class _Writer:
                 found = self._above_threshold(seen)
                 self.record(results.frame_record(number, path, found, self.names))
                 if write:
-                    write(draw_detections(pixels, found, self.names))
+                    write(np.asarray(draw_detections(pixels, found, self.names)))
         self.console.note(f"{path}: {number} frames" + (f", drawn in {output}" if output else ""))
 
     def _above_threshold(self, seen: Detections) -> Detections:

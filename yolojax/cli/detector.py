@@ -22,6 +22,7 @@ from yolojax.project.inputs import Inputs, Sources
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.server import Address
 from yolojax.scoring.darknet_map import MapSettings
+from yolojax.spec.tiling import Resolution
 from yolojax.training.options import TrainingOptions
 
 # How many of DATA, CFG and WEIGHTS each command needs.
@@ -229,7 +230,7 @@ def _calc_anchors(args: argparse.Namespace, inputs: Inputs, console: Console) ->
     dataset = inputs.dataset("train", training=True)
     inputs.conclude()
     assert dataset
-    sizes = box_sizes(dataset, (args.height, args.width), letter_box=False)
+    sizes = box_sizes(dataset, Resolution((args.height, args.width)), letter_box=False)
     found = anchors.fitted(sizes, args.num_of_clusters, args.seed or 0, dataset.source)
     # A width this small is a count of grid cells, for [region].
     pair, found = (

@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+from PIL import Image
+
 from yolojax.cli.compute_flags import compute_from, starter
 from yolojax.cli.console import Console
 from yolojax.data.label_paths import LabelFinder
@@ -140,11 +143,11 @@ def demo(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
             rates = f"FPS:{1 / (latest - before):.1f} \t AVG_FPS:{number / (latest - began):.1f}"
             console.say("\n".join(["Objects:", "", *lines, "", rates]))
             if (write or args.prefix) and not args.dontdraw_bbox:
-                pixels = draw_detections(pixels, found, detection.names)
+                pixels = np.asarray(draw_detections(pixels, found, detection.names))
             if write:
                 write(pixels)
             if args.prefix:
-                write_picture(Path(f"{args.prefix}_{number:08d}.jpg"), pixels)
+                write_picture(Path(f"{args.prefix}_{number:08d}.jpg"), Image.fromarray(pixels))
             if record:
                 record(results.frame_record(number, name, found, detection.names))
             if args.time_limit_sec and latest - began > args.time_limit_sec:

@@ -23,6 +23,7 @@ def build_parser() -> Parser:
     add("--names", metavar="FILE", help="the class names, if there is no --data")
     add("--out", type=Path, metavar="FILE", help="the model (the weights' name, with .onnx)")
     arguments.add_overrides(parser)
+    arguments.add_tiling(parser)
     arguments.add_adapt(parser)
     return parser
 
@@ -48,4 +49,5 @@ def run(argv: Sequence[str], console: Console) -> None:
     write_onnx(out, network, weights.arrays, inputs.names)
     height, width = network.batching.size
     fitting = "letterboxed" if network.augmentation.letter_box else "stretched"
-    console.note(f"Saved {out}, which takes images {fitting} to {width}x{height}")
+    taken = f"tiles of {network.tiling.tile}" if network.tiling.size else "images"
+    console.note(f"Saved {out}, which takes {taken} {fitting} to {width}x{height}")

@@ -15,7 +15,9 @@ from yolojax.cli.console import Console
 from yolojax.data import tailoring
 from yolojax.data.anchor_checks import check_anchors
 from yolojax.data.dataset import Dataset, Tolerance
+from yolojax.data.small_objects import check_object_sizes
 from yolojax.diagnostics import InputError, Problems
+from yolojax.display.listener import Listener
 from yolojax.extras import command_line
 from yolojax.importing.archives import is_zip, unpacked
 from yolojax.importing.collection import Collection
@@ -48,6 +50,7 @@ def build_parser() -> Parser:
         help=f"the cfg to fit ({DEFAULT_CFG}, or the project's under --add)",
     )
     arguments.add_overrides(parser)
+    arguments.add_tiling(parser)
     add("--images", metavar="DIR", help="the images' folder, if it is not within SOURCE")
     add("--names", metavar="FILE", help="the class names, one per line, in the order wanted")
     add("--format", choices=FORMATS, help="which labels to read, if SOURCE holds several kinds")
@@ -115,12 +118,13 @@ def _import(args: argparse.Namespace, files: ProjectFiles, console: Console) -> 
     args.keep_anchors |= args.keeps_cfg  # so that it still suits the weights of earlier runs
     if args.keep_anchors:
         check_anchors(cfg, sets["train"], collection.problems)
-    for warning in collection.problems.diagnostics:
-        console.warn(warning)
     draft = cfg.draft()
     tailoring.fit_box_limit(cfg, draft, sets["train"])
     if not args.keep_anchors:
         collection.notes.append(tailoring.fit_anchors(cfg, draft, sets["train"], args.seed))
+    check_object_sizes(cfg.revised(draft).network, sets["train"], collection.problems)
+    for warning in collection.problems.diagnostics:
+        console.warn(warning)
     files.write(collection, render(draft), args.copy_images, console)
 
     for note in collection.notes:
@@ -146,15 +150,13 @@ def _read(
     keeps_length = project and args.keeps_cfg and _has_own_schedule(args, project)
     with problems.collecting():
         collection = read_sources(options, project, problems, console)
-    classes, images = (
-        (len(collection.names), len(collection.part("train"))) if collection else (0, 0)
-    )
     with problems.collecting():
-        cfg = adapted_cfg(args.cfg, args.set, classes, None if keeps_length else images, problems)
-    size, sets = cfg.network.batching.size if cfg else None, {}
+        overrides = arguments.overrides_from(args)
+        cfg = adapted_cfg(args.cfg, overrides, collection, bool(keeps_length), problems, console)
+    resolution, sets = cfg.network.resolution if cfg else None, {}
     for split in SPLITS:
         if collection and (split == "train" or collection.part(split)):
-            sets[split] = check_split(collection, split, size)
+            sets[split] = check_split(collection, split, resolution)
     problems.raise_if_failed()
     assert collection and cfg
     return collection, cfg, sets
@@ -164,7 +166,7 @@ def _has_own_schedule(args: argparse.Namespace, project: Collection) -> bool:
     """Whether the project's cfg has one that someone chose, and that --set leaves alone."""
     if any("max_batches" in override for override in args.set):
         return False
-    ours = adapted_cfg(args.cfg, (), len(project.names), len(project.part("train")), Problems())
+    ours = adapted_cfg(args.cfg, (), project, False, Problems(), Listener())
     return read_cfg(args.cfg).network.schedule != ours.network.schedule
 
 

@@ -35,6 +35,7 @@ def build_parser() -> Parser:
     add("--out", required=True, metavar="DIR", help="the sweep's folder, which workers can share")
     _add_search(parser)
     arguments.add_overrides(parser)
+    arguments.add_tiling(parser)
     arguments.add_adapt(parser)
     arguments.add_recipe(parser)
     add("--seed", type=arguments.SEED, default=0, metavar="N", help="the first seed (0)")
@@ -82,8 +83,10 @@ def _search_from(args: argparse.Namespace, console: Console) -> Search:
     search = replace(search, dimensions=tuple(dimensions), **given)
     search.check(problems)
     fixed = {text.partition("=")[0].strip(): f"--set {text}" for text in args.set}
-    named = {"cfg": len(args.cfg) == 1, "weights": args.weights, "net.recipe": args.recipe}
-    fixed |= {key: f"--{key.removeprefix('net.')}" for key, value in named.items() if value}
+    named = {"cfg": len(args.cfg) == 1, "weights": args.weights}
+    named |= {f"net.{key}": vars(args)[key] is not None for key in arguments.NET_FLAGS}
+    for key in filter(named.get, named):
+        fixed[key] = "--" + key.removeprefix("net.").replace("_", "-")
     for key in fixed.keys() & search.keys:
         problems.warn(Location(fixed[key]), f"{key} is swept, so this is not used", "remove it")
     problems.raise_if_failed()

@@ -15,7 +15,7 @@ _MOST_OUT_OF_REACH = 0.5
 def check_anchors(cfg: Cfg, train: Dataset, problems: Problems) -> None:
     network = cfg.network
     size, (index, head) = network.batching.size, list(network.graph.heads.items())[-1]
-    sizes = box_sizes(train, size, network.augmentation.letter_box)
+    sizes = box_sizes(train, network.resolution, network.augmentation.letter_box)
     if not len(sizes := sizes[:: len(sizes) // MOST_BOXES + 1]):
         return
     unit = current_anchors(network)[1]

@@ -5,10 +5,10 @@ from jaxtyping import Float
 from numpy.random import Generator
 
 from yolojax.data.dataset import Dataset
-from yolojax.data.images import image_size
 from yolojax.spec.heads import Region
 from yolojax.spec.network import Network
-from yolojax.spec.settings import Size, letterboxed
+from yolojax.spec.settings import letterboxed
+from yolojax.spec.tiling import Resolution
 
 RESTARTS = 8
 MOST_ROUNDS = 300
@@ -17,15 +17,14 @@ MOST_BOXES = 50_000
 Sizes = Float[np.ndarray, "count 2"]  # width, height
 
 
-def box_sizes(dataset: Dataset, size: Size, letter_box: bool) -> Sizes:
-    """In pixels of the network's input."""
+def box_sizes(dataset: Dataset, resolution: Resolution, letter_box: bool) -> Sizes:
+    """In pixels of the network's input. A box that is larger than a tile fills that."""
     scaled = [np.empty((0, 2))]
-    for place, (image, rows) in enumerate(zip(dataset.images, dataset.boxes, strict=True)):
-        extent = size
-        if letter_box:
-            own = dataset.facts[place].size if dataset.facts else image_size(image, dataset.exif)
-            extent = letterboxed(own, size)
-        scaled.append(rows[:, 3:] * extent[::-1])
+    for facts, rows in zip(dataset.facts, dataset.boxes, strict=True):
+        window = resolution.window(facts.size)
+        extent = letterboxed(window, resolution.size) if letter_box else resolution.size
+        shares = rows[:, 3:] * np.divide(facts.size, window)[::-1]
+        scaled.append(shares.clip(max=1) * extent[::-1])
     return np.vstack(scaled)
 
 
@@ -47,6 +46,11 @@ def _ious(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     (w, h), (anchor_w, anchor_h) = sizes.T[..., None], anchors.T
     common = np.minimum(w, anchor_w) * np.minimum(h, anchor_h)
     return common / (w * h + anchor_w * anchor_h - common)
+
+
+def nearest_anchors(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    blocks = np.split(sizes, range(MOST_BOXES, len(sizes), MOST_BOXES))
+    return np.concatenate([_ious(block, anchors).argmax(1) for block in blocks])
 
 
 def average_iou(sizes: np.ndarray, anchors: np.ndarray) -> float:
@@ -74,7 +78,7 @@ def _spread_out(sizes: np.ndarray, count: int, draws: Generator) -> np.ndarray:
 
 def _settle(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     for _ in range(MOST_ROUNDS):
-        nearest = _ious(sizes, anchors).argmax(1)
+        nearest = nearest_anchors(sizes, anchors)
         members = np.bincount(nearest, minlength=len(anchors))[:, None]
         sums = np.column_stack([np.bincount(nearest, side, len(anchors)) for side in sizes.T])
         moved = np.where(members > 0, sums / np.maximum(members, 1), anchors)

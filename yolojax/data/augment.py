@@ -1,6 +1,7 @@
 """Making a sample's pixels from its choices, with OpenCV. `training/rendering.py` is its twin."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -10,11 +11,22 @@ from yolojax.data.images import Pixels
 from yolojax.data.noise import noise_draws, noise_levels
 from yolojax.spec.settings import Augmentation, Size
 
+Mean = Callable[[Pixels], Sequence[float]]
 
-def paint(choices: Choices, row: int, sources: Sequence[Pixels], settings: Augmentation) -> Pixels:
-    """Sample number `row`, from the image of each pane that it has."""
+
+def paint(
+    choices: Choices,
+    row: int,
+    sources: Sequence[Pixels],
+    settings: Augmentation,
+    mean: Callable[[int, Pixels], Sequence[float]] = lambda _, pixels: cv2.mean(pixels),
+) -> Pixels:
+    """Sample number `row`, from the image of each pane that it has. `mean` may remember."""
     panes = [Panes(*(part[row, t] for part in choices.panes)) for t in range(len(sources))]
-    painted = [_pane(*each, choices.size, settings) for each in zip(sources, panes, strict=True)]
+    painted = [
+        _pane(source, pane, choices.size, settings, functools.partial(mean, int(pane.image)))
+        for source, pane in zip(sources, panes, strict=True)
+    ]
     if len(painted) == 1:
         return painted[0]
     if len(painted) == 2:
@@ -27,8 +39,8 @@ def paint(choices: Choices, row: int, sources: Sequence[Pixels], settings: Augme
     return canvas
 
 
-def _pane(source: Pixels, pane: Panes, size: Size, settings: Augmentation) -> Pixels:
-    pixels = crop(source, pane.margins.tolist(), size, bool(pane.flip))
+def _pane(source: Pixels, pane: Panes, size: Size, settings: Augmentation, mean: Mean) -> Pixels:
+    pixels = crop(source, pane.margins.tolist(), size, bool(pane.flip), mean)
     if settings.recolours:
         pixels = shift_colour(pixels, int(pane.hue), *pane.scales)
     if pane.blur > 1:
@@ -36,16 +48,17 @@ def _pane(source: Pixels, pane: Panes, size: Size, settings: Augmentation) -> Pi
     return add_noise(pixels, settings.gaussian_noise, pane.noise) if pane.noise else pixels
 
 
-def crop(source: Pixels, margins: Sequence[int], size: Size, flip: bool) -> Pixels:
+def crop(
+    source: Pixels, margins: Sequence[int], size: Size, flip: bool, mean: Mean = cv2.mean
+) -> Pixels:
     """Crop, or pad with the mean colour; then resize, and mirror."""
     height, width, channels = source.shape
     left, top, right, bottom = (max(margin, 0) for margin in margins)
     pixels = source[top : height - bottom, left : width - right]
     if min(margins) < 0:
         left, top, right, bottom = (max(-margin, 0) for margin in margins)
-        mean = cv2.mean(source)
         pixels = cv2.copyMakeBorder(
-            pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=mean
+            pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=mean(source)
         )
     pixels = cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_LINEAR)
     return (cv2.flip(pixels, 1) if flip else pixels).reshape(*size, channels)

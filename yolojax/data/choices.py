@@ -6,21 +6,23 @@ the panes of a batch, since a loop over them could not keep up with a GPU. Pairs
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from yolojax.data import framing
+from yolojax.data.census import census
 from yolojax.data.dataset import Dataset
 from yolojax.data.moving_boxes import (
     AFTER_CUT,
-    BoxTable,
     Crops,
     Moving,
     into_crops,
     into_mosaics,
     padded,
 )
+from yolojax.data.scenes import Curriculum, Request, Stage, WholeImages
+from yolojax.data.tile_scenes import TiledPictures
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
 
@@ -33,18 +35,6 @@ _DRAWS = np.dtype([
     ("scale", float, 2), ("invert", float, 2), ("blur", float), ("noisy", float),
     ("seed", float, 2), ("merge", float), ("mix", float), ("cut", float, 2),
 ])  # fmt: skip
-
-
-class Curriculum(Protocol):
-    """The part of a recipe that says which images a run sees."""
-
-    def turns(self, images: int, seed: int, positions: np.ndarray) -> np.ndarray | None: ...
-
-    def mixes_at(self, network: Network, iteration: int) -> bool: ...
-
-    def distortion_at(self, network: Network, iteration: int) -> float: ...
-
-    def frames_objects(self, network: Network) -> bool: ...
 
 
 class Panes(NamedTuple):
@@ -70,7 +60,7 @@ class Choices(NamedTuple):
 
 def truth_capacity(network: Network, dataset: Dataset) -> int:
     """The rows of truths that each image of a batch has room for."""
-    return network.sampling.capacity(max(1, *map(len, dataset.boxes)) * network.augmentation.panes)
+    return network.sampling.capacity(max(1, census(network, dataset).most_in_a_sample))
 
 
 class Chooser:
@@ -85,8 +75,14 @@ class Chooser:
         seed: int,
     ) -> None:
         self.network, self.capacity = network, truth_capacity(network, dataset)
-        self._curriculum, self._seed, self._sides = curriculum, seed, sizes[:, ::-1]
-        self._boxes = BoxTable(dataset.boxes)
+        self._curriculum, self._seed = curriculum, seed
+        self.stage: Stage
+        if network.tiling.size:
+            self.stage = TiledPictures(network, dataset, sizes, seed)
+            self._most_unblurred = self.capacity
+        else:
+            self.stage = WholeImages(network, curriculum, dataset, sizes, seed)
+            self._most_unblurred = max(1, *map(len, dataset.boxes))
 
     def choose(self, iteration: int, slots: np.ndarray, lost: Collection[int] = ()) -> Choices:
         """For these places in the iteration's batch. A `lost` image is replaced by another draw."""
@@ -109,54 +105,44 @@ class Chooser:
     ) -> tuple[Panes, np.ndarray, np.ndarray]:
         """The panes, cuts and truths of several batches, one after another."""
         settings, extent = self.network.augmentation, np.array(size[::-1])
-        drawn = (self._draws(iteration, slots, lost) for iteration in iterations)
-        uniform, image, mixed = map(np.concatenate, zip(*drawn, strict=True))
+        drawn = (self._draws(iteration, slots) for iteration in iterations)
+        uniform, mixed = map(np.concatenate, zip(*drawn, strict=True))
         draws = uniform.view(_DRAWS)[..., 0]
-        sides, flip = self._sides[image], (draws["flip"] < 0.5) & settings.flip
         seeds = (draws["seed"] * 2**32).astype(np.uint32)
-        boxes = self._boxes.shuffled(image.ravel(), seeds[..., 0].ravel())
+        is_used = mixed[:, None] | (np.arange(settings.panes) == 0)
+        scene = self.stage.scene(
+            Request(iterations, slots, lost, is_used, draws["image"], seeds[..., 0])
+        )
+        sides, flip = scene.sides, (draws["flip"] < 0.5) & settings.flip
         strengths = [self._curriculum.distortion_at(self.network, each) for each in iterations]
         margins = self._margins(draws, sides, extent, np.repeat(strengths, len(slots)))
         cut, shift = _cuts(draws, mixed & settings.mosaic, extent), np.zeros_like(sides)
         if frames := self._curriculum.frames_objects(self.network):
             places = np.modf(draws["zoom"] * 2**24)[0]  # the late digits are draws of their own
             crops, jitter = Crops(sides, margins, flip), self.network.sampling.jitter
-            margins = framing.framed(crops, boxes, cut / extent, places, jitter)
+            margins = framing.framed(crops, scene.focus(places), cut / extent, places, jitter)
         elif settings.mosaic:
             margins, shift = _mosaics(draws, mixed, Crops(sides, margins, flip), cut, extent)
         kept = sides - margins[..., :2].clip(0) - margins[..., 2:].clip(0)
         margins *= (kept > 0).all(-1, keepdims=True)  # an empty crop is the whole image
 
-        crops = Crops(sides, margins, flip)
+        crops, boxes = scene.shown(Crops(sides, margins, flip))
         boxes = into_crops(boxes, crops, extent)
         blur, spared = self._blurs(draws["blur"], boxes, extent)
         if settings.mosaic:
             boxes = into_mosaics(boxes, mixed, cut, shift, extent, settings.mosaic_bound or frames)
-        if frames:
-            boxes = framing.visible(boxes, crops)
         noise = (seeds[..., 1] | 1) * ((draws["noisy"] < 0.5) & (settings.gaussian_noise > 0))
-        panes = Panes(image, margins, flip, *self._colours(draws), blur, spared, noise, shift)
-        truths = padded(boxes.columns(), boxes.pane // settings.panes, len(image), self.capacity)
-        return panes, cut, truths
+        colours = self._colours(draws)
+        panes = Panes(scene.image, crops.margins, flip, *colours, blur, spared, noise, shift)
+        return panes, cut, padded(*scene.taught(boxes, crops, frames), len(cut), self.capacity)
 
-    def _draws(
-        self, iteration: int, slots: np.ndarray, lost: Collection[int]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each pane's uniform draws and its image, and whether each sample is mixed."""
-        network, count = self.network, len(self._sides)
+    def _draws(self, iteration: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pane's uniform draws, and whether each sample is mixed."""
+        network = self.network
         shape = network.batching.images, network.augmentation.panes, _DRAWS.itemsize // 8
         uniform = np.random.default_rng([self._seed, iteration, 0, 2]).random(shape)[slots]
-        draws = uniform.view(_DRAWS)[..., 0]
-        mixed = (draws["mix"][:, 0] < 0.5) & self._curriculum.mixes_at(network, iteration)
-        image, first = (draws["image"] * count).astype(int), (iteration - 1) * shape[0]
-        if (turns := self._curriculum.turns(count, self._seed, first + slots)) is not None:
-            image[:, 0] = turns
-        image[~mixed, 1:] = -1
-        for row, pane in np.argwhere(np.isin(image, list(lost))) if lost else ():
-            again = np.random.default_rng([self._seed, iteration, slots[row], 3 + pane])
-            while image[row, pane] in lost:
-                image[row, pane] = again.integers(count)
-        return uniform, image, mixed
+        mixes = self._curriculum.mixes_at(network, iteration)
+        return uniform, (uniform.view(_DRAWS)["mix"][:, 0, 0] < 0.5) & mixes
 
     def _margins(
         self, draws: np.ndarray, sides: np.ndarray, extent: np.ndarray, strengths: np.ndarray
@@ -195,7 +181,7 @@ class Chooser:
         strength = np.where(strength > 1, np.minimum(strength, limit), strength)
         side = np.where(strength == 1, BACKGROUND_BLUR, strength // 2 * 2 + 1)
         edges = (pixels.reshape(4, -1).round() * (strength[boxes.pane] == 1)).astype(np.int16)
-        spared = padded(edges, boxes.pane, draws.size, self._boxes.most)
+        spared = padded(edges, boxes.pane, draws.size, self._most_unblurred)
         return side.reshape(draws.shape), spared.reshape(*draws.shape, -1, 4)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from yolojax.diagnostics import Location, Problems
 from yolojax.formats.labels import Row
 from yolojax.spec.settings import Size
+from yolojax.spec.tiling import Resolution, written
 
 ROUNDING = 0.003
 
@@ -19,20 +20,20 @@ def is_visible(row: Row) -> bool:
 class BoxCleaner:
     """Boxes for training are cleaned; those for scoring are only reported on.
 
-    `size` is the network's input, under which a box can be too small to see.
+    At the network's `resolution`, a box can be too small to see.
     """
 
     problems: Problems
     training: bool
-    size: Size | None
+    resolution: Resolution | None
     _boxes: int = 0
     _bad_boxes: int = 0
 
-    def clean(self, rows: Sequence[tuple[Location, Row]]) -> list[Row]:
-        """One image's."""
+    def clean(self, rows: Sequence[tuple[Location, Row]], picture: Size = (1, 1)) -> list[Row]:
+        """One image's. Its size matters only under tiling."""
         self._boxes += len(rows)
         earlier: set[Row] = set()
-        cleaned = [kept for where, row in rows if (kept := self._clean(where, row, earlier))]
+        cleaned = [kept for each in rows if (kept := self._clean(*each, earlier, picture))]
         return cleaned if self.training else [row for _, row in rows]
 
     def check_share(self, where: Location, limit: float) -> None:
@@ -45,7 +46,7 @@ class BoxCleaner:
                 where, problem, "check that rows are class x y w h, or raise --max-bad"
             )
 
-    def _clean(self, where: Location, row: Row, earlier: set[Row]) -> Row | None:
+    def _clean(self, where: Location, row: Row, earlier: set[Row], picture: Size) -> Row | None:
         def report(kind: str, problem: str, in_training: str, fix: str = "") -> None:
             outcome = in_training if self.training else "is scored as written, as in Darknet"
             self.problems.warn(where, f"{problem} {outcome}", fix, f"{kind}-{self.training}")
@@ -66,8 +67,10 @@ class BoxCleaner:
             row = (label, (left + right) / 2, (top + bottom) / 2, right - left, bottom - top)
         if overhang > ROUNDING:
             report("overhang", "a box that crosses the image's edge", "is clipped")
-        if self.size and min(row[4] * self.size[0], row[3] * self.size[1]) < 1:
-            problem = f"a box under one pixel at {self.size[1]}x{self.size[0]}"
-            report("tiny", problem, "is left out, as in Darknet", "use a larger width and height")
+        if self.resolution and self.resolution.loses(picture, row[3], row[4]):
+            problem = f"a box under one pixel at {written(self.resolution.size)}"
+            fix = "use a larger width and height, or "
+            fix += "a smaller tile" if self.resolution.tile else "--tile auto"
+            report("tiny", problem, "is left out, as in Darknet", fix)
             return None
         return row

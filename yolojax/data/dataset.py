@@ -17,7 +17,7 @@ from yolojax.diagnostics import InputError, Location, Problems, refusal
 from yolojax.formats.datafile import read_list, spellings
 from yolojax.formats.labels import LabelReader, Row
 from yolojax.formats.text import Entry, is_legacy
-from yolojax.spec.settings import Size
+from yolojax.spec.tiling import Resolution
 
 BoxRows = Float32[np.ndarray, "boxes 5"]  # class, x, y, w, h
 
@@ -96,13 +96,13 @@ def is_clutter(entry: Entry, problems: Problems | None = None) -> bool:
 class Scanner:
     """Reads one list. Boxes for training are cleaned; those for scoring are only reported on.
 
-    `size` is the network's input, under which a box can be too small to see.
+    At the network's `resolution`, a box can be too small to see.
     """
 
     source: str
     homes: Sequence[str]
     classes: int | None
-    size: Size | None
+    resolution: Resolution | None
     training: bool
     tolerance: Tolerance
     problems: Problems
@@ -116,7 +116,7 @@ class Scanner:
         self._seen: set[str] = set()
         self._lost: list[Entry] = []
         self._unlabelled: list[str] = []
-        self._cleaner = BoxCleaner(self.problems, self.training, self.size)
+        self._cleaner = BoxCleaner(self.problems, self.training, self.resolution)
 
     def scan(self, track: Track, labelled: bool = True) -> Dataset:
         numbered = enumerate(list_entries(self.source), 1)
@@ -189,7 +189,7 @@ class Scanner:
             for found in error.diagnostics:
                 self.problems.error(found.where, found.problem, found.fix, found.problem)
             return []
-        return self._cleaner.clean(rows)
+        return self._cleaner.clean(rows, self._dataset.facts[-1].size)
 
     def _check_shares(self, listed: int) -> None:
         where, limit, usable = Location(self.source), self.tolerance.bad, len(self._dataset)

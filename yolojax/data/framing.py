@@ -15,15 +15,15 @@ PROMINENT = 0.125  # of the canvas: a fragment of this size must not be taught a
 
 
 def framed(
-    crops: Crops, boxes: Moving, cut: np.ndarray, draws: np.ndarray, jitter: float
+    crops: Crops, focus: np.ndarray, cut: np.ndarray, draws: np.ndarray, jitter: float
 ) -> np.ndarray:
-    """New margins, under which each pane's part of the canvas shows the pane's first box.
+    """New margins, under which each pane's part of the canvas shows the box at `focus`.
 
     A window keeps its shape, and grows only if the box would not fit. `cut` is in fractions of the
     canvas, and 1 without a mosaic. `draws` has a uniform pair for each pane.
     """
     sides, slack = crops.sides, min(jitter, MOST_SLACK)
-    near, far = _first_boxes(boxes, draws) * sides
+    near, far = focus * sides
     after = AFTER_CUT[: sides.shape[1]] & (cut[:, None] < 1)
     part = np.where(after, 1 - cut[:, None], cut[:, None])
     start = np.where(after ^ crops.mirrored, 1 - part, 0)
@@ -39,16 +39,8 @@ def framed(
     return np.where(is_still[:, None, None], crops.margins, margins)
 
 
-def visible(boxes: Moving, crops: Crops) -> Moving:
-    """Without the boxes of which the crop, or the mosaic, has left only a sliver."""
+def is_visible(boxes: Moving, crops: Crops) -> np.ndarray:
+    """Whether the crop, or the mosaic, has left more than a sliver of each box."""
     extent = boxes.edges[1] - boxes.edges[0]
     shown = (extent * boxes.own(crops.window / crops.sides)).prod(0)
-    return boxes.where((shown >= LEAST_VISIBLE * boxes.area) | (extent.prod(0) >= PROMINENT))
-
-
-def _first_boxes(boxes: Moving, draws: np.ndarray) -> np.ndarray:
-    """The near and the far corner for each pane. A pane without boxes gets a point at random."""
-    corners = np.stack([draws.reshape(-1, 2)] * 2)
-    firsts = np.flatnonzero(np.diff(boxes.pane, prepend=-1))
-    corners[:, boxes.pane[firsts]] = boxes.edges[..., firsts].transpose(0, 2, 1)
-    return corners.reshape(2, *draws.shape)
+    return (shown >= LEAST_VISIBLE * boxes.area) | (extent.prod(0) >= PROMINENT)

@@ -23,6 +23,7 @@ EXTENSIONS = (
 # Listed so that Pillow never tries a format, such as EPS, that it hands to another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF")
 _NEARLY_BLACK = 32
+_STRIP_PIXELS = 2**22
 
 ODDITIES = {
     "rotated": (
@@ -137,6 +138,18 @@ def _orientation(image: Image.Image) -> object:
 
 
 def _to_pixels(image: Image.Image, channels: int) -> Pixels:
+    """A large image goes strip by strip, since Pillow would make two more copies of the whole."""
+    rows = max(1, _STRIP_PIXELS // image.width)
+    if image.height <= rows:
+        return _converted(image, channels)
+    pixels = np.empty((image.height, image.width, channels), np.uint8)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        pixels[top : top + rows] = _converted(strip, channels)
+    return pixels
+
+
+def _converted(image: Image.Image, channels: int) -> Pixels:
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "P":

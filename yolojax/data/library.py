@@ -1,9 +1,11 @@
 """A training set's images by number: the size that each is held at, and reading it."""
 
+import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import cv2
 import numpy as np
 
 from yolojax.data.dataset import Dataset
@@ -27,13 +29,23 @@ def held_sizes(network: Network, dataset: Dataset) -> np.ndarray:
     """
     sampling, sizes = network.sampling, np.array([each.size for each in dataset.facts])
     crop = max(1 / max(sampling.resize, 1) - 2 * sampling.jitter, SMALLEST_USUAL_CROP)
-    spare = (sizes * crop / network.multi_scale.largest).min(1, keepdims=True)
+    windows = np.minimum(sizes, network.tiling.size or sizes)
+    spare = (windows * crop / network.multi_scale.largest).min(1, keepdims=True)
     large = sizes.prod(1, keepdims=True) > LARGEST_WHOLE_IMAGE
     return -(-sizes // 2 ** (large * np.log2(spare.clip(1)).astype(int)))
 
 
+class _Place:
+    def __init__(self, _: int) -> None:
+        self.lock = threading.Lock()
+        self.pixels: Pixels | None = None
+
+
 class Library:
-    """An image that has become unreadable is retried, and then reported to `warn`."""
+    """An image that has become unreadable is retried, and then reported to `warn`.
+
+    The `recent` images last read are kept whatever the cache's budget, and decoded only once.
+    """
 
     def __init__(
         self,
@@ -42,14 +54,31 @@ class Library:
         cache: ImageCache,
         warn: Callable[[Diagnostic], None],
         most_lost_percent: float,
+        recent: int = 0,
     ) -> None:
         self.dataset, self.sizes, self.cache = dataset, sizes, cache
         self._warn, self._most_lost_percent = warn, most_lost_percent
         self._lost: set[int] = set()
         self._lock = threading.Lock()
+        self._place_of = functools.lru_cache(maxsize=recent)(_Place)
+        self._means: dict[int, Sequence[float]] = {}
 
     def read(self, index: int) -> Pixels | None:
         """None if it is lost. Raises an `InputError` once too many are."""
+        with self._lock:
+            place = self._place_of(index)
+        with place.lock:
+            if place.pixels is None:
+                place.pixels = self._read(index)
+            return place.pixels
+
+    def mean(self, index: int, pixels: Pixels) -> Sequence[float]:
+        """An image's mean colour, which is worked out once."""
+        if index not in self._means:
+            self._means[index] = cv2.mean(pixels)
+        return self._means[index]
+
+    def _read(self, index: int) -> Pixels | None:
         height, width = self.sizes[index].tolist()
         delays = () if index in self._lost or len(self._lost) >= MOST_RETRIED else RETRY_DELAYS
         for delay in (*delays, None):

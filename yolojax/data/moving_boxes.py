@@ -1,5 +1,6 @@
 """Moving the boxes of a whole batch to where augmentation puts their objects."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ class BoxTable:
 
     def __init__(self, boxes: Sequence[BoxRows]) -> None:
         self._counts = np.array([*map(len, boxes), 0])  # image −1 has none
-        self._starts, self.most = self._counts.cumsum() - self._counts, max(1, *map(len, boxes))
+        self._starts = self._counts.cumsum() - self._counts
         rows = np.concatenate(boxes)
         centres, halves = rows[:, 1:3].T, rows[:, 3:].T / 2
         self._labels, self._edges = (
@@ -64,13 +65,40 @@ class BoxTable:
         )
         self._areas = rows[:, 3] * rows[:, 4]
 
+    def corners(self, rows: np.ndarray) -> np.ndarray:
+        """The near and the far corner of these boxes, with x and y along the last axis."""
+        return np.moveaxis(self._edges[..., rows], 1, -1)
+
     def shuffled(self, images: np.ndarray, seeds: np.ndarray) -> Moving:
         """Each pane's boxes, in an order that follows from its seed alone."""
         pane = np.arange(len(images)).repeat(self._counts[images])
         places = _places(pane, len(images))
-        order = np.argsort((pane << 32) + scrambled(places.astype(np.uint32) + seeds[pane]))
-        chosen = self._starts[images][pane] + places[order]
-        return Moving(pane, self._labels[chosen], self._edges.take(chosen, -1), self._areas[chosen])
+        return self._in_order(pane, self._starts[images][pane] + places, places, seeds)
+
+    def within(self, images: np.ndarray, views: np.ndarray, seeds: np.ndarray) -> Moving:
+        """Likewise, but only those that reach into each pane's view, which is given as edges."""
+        order, keys, tallest = self._by_top
+        low, high = (views[0, 1] - tallest[images]).clip(-0.5, 1), views[1, 1].clip(-0.5, 1)
+        first, last = np.searchsorted(keys, 2 * images + np.array([low, high]))
+        pane = np.arange(len(images)).repeat(last - first)
+        rows = order[first[pane] + _places(pane, len(images))]
+        (near, far), (start, end) = self._edges.take(rows, -1), views.take(pane, -1)
+        kept = np.flatnonzero(((near < end) & (far > start)).all(0))
+        return self._in_order(pane[kept], rows[kept], rows[kept], seeds)
+
+    @functools.cached_property
+    def _by_top(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows by image and top edge, their sorted keys, and each image's tallest box."""
+        image, (top, bottom) = np.arange(len(self._counts)).repeat(self._counts), self._edges[:, 1]
+        np.maximum.at(tallest := np.zeros(len(self._counts)), image, bottom - top)
+        order = np.argsort(keys := 2 * image + top.astype(float))
+        return order, keys[order], tallest
+
+    def _in_order(
+        self, pane: np.ndarray, rows: np.ndarray, places: np.ndarray, seeds: np.ndarray
+    ) -> Moving:
+        rows = rows[np.argsort((pane << 32) + scrambled(places.astype(np.uint32) + seeds[pane]))]
+        return Moving(pane, self._labels[rows], self._edges.take(rows, -1), self._areas[rows])
 
 
 def into_crops(boxes: Moving, crops: Crops, extent: np.ndarray) -> Moving:

@@ -5,12 +5,11 @@ import hashlib
 import os
 from dataclasses import replace
 
-import numpy as np
-
+from yolojax.data.anchors import box_sizes
 from yolojax.data.chunks import Track
 from yolojax.data.dataset import Dataset, Scanner
 from yolojax.diagnostics import InputError, Problems
-from yolojax.spec.settings import Size
+from yolojax.spec.tiling import Resolution
 
 _ONE_PIXEL = 1.001  # with room for the rounding of a box to float32
 
@@ -27,8 +26,9 @@ class Scans:
     def scan(self, scanner: Scanner, track: Track) -> Dataset:
         """What `scanner.scan` gives, with the same problems."""
         dataset, problems = self._scan(scanner, None, track)
-        if dataset and scanner.training and scanner.size and _loses_boxes(dataset, scanner.size):
-            dataset, problems = self._scan(scanner, scanner.size, track)
+        resolution = scanner.resolution if scanner.training else None
+        if dataset and resolution and _loses_boxes(dataset, resolution):
+            dataset, problems = self._scan(scanner, resolution, track)
         found = copy.deepcopy(problems.diagnostics)  # `Problems` adds up counts in place
         if dataset is None:
             raise InputError(found)
@@ -36,13 +36,13 @@ class Scans:
         return dataset
 
     def _scan(
-        self, scanner: Scanner, size: Size | None, track: Track
+        self, scanner: Scanner, resolution: Resolution | None, track: Track
     ) -> tuple[Dataset | None, Problems]:
-        key = size, scanner.training, scanner.source, scanner.classes
+        key = resolution, scanner.training, scanner.source, scanner.classes
         if key not in self._kept:
             dataset, problems = None, Problems()
             with problems.collecting():
-                dataset = replace(scanner, size=size, problems=problems).scan(track)
+                dataset = replace(scanner, resolution=resolution, problems=problems).scan(track)
             self._kept[key] = dataset, problems
         return self._kept[key]
 
@@ -61,9 +61,8 @@ class Scans:
         return " and ".join(sorted(found))
 
 
-def _loses_boxes(dataset: Dataset, size: Size) -> bool:
-    sides = np.concatenate(dataset.boxes)[:, [4, 3]] * size
-    return bool((sides < _ONE_PIXEL).any())
+def _loses_boxes(dataset: Dataset, resolution: Resolution) -> bool:
+    return bool((box_sizes(dataset, resolution, letter_box=False) < _ONE_PIXEL).any())
 
 
 def _describe(dataset: Dataset) -> str:

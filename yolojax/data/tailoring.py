@@ -5,12 +5,13 @@ import numpy as np
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.sections import Section
 from yolojax.data.anchors import average_iou, box_sizes, cluster, current_anchors, in_cfg_units
+from yolojax.data.census import census
 from yolojax.data.dataset import Dataset
 
 
 def fit_box_limit(cfg: Cfg, draft: list[Section], train: Dataset) -> None:
     """Edits `draft`, which is a copy of the cfg's sections."""
-    needed = max(map(len, train.boxes)) * cfg.network.augmentation.panes
+    needed = census(cfg.network, train).most_in_a_sample
     for section in cfg.head_sections(draft).values() if needed > cfg.network.sampling.max else ():
         section.adjust("max", needed)
 
@@ -25,7 +26,7 @@ def fit_anchors(cfg: Cfg, draft: list[Section], train: Dataset, seed: int) -> st
         return "Kept the anchors, since --set chooses them or their masks"
     if not (masks := _masks(cfg, len(before))):
         return "Kept the cfg's anchors, since its heads do not share out one list of them"
-    sizes = box_sizes(train, network.batching.size, network.augmentation.letter_box)
+    sizes = box_sizes(train, network.resolution, network.augmentation.letter_box)
     if len(np.unique(sizes.round(), axis=0)) < len(before):
         return f"Kept the cfg's anchors, since the boxes have fewer than {len(before)} sizes"
     anchors = in_cfg_units(cluster(sizes, len(before), seed), cell)

@@ -1,5 +1,6 @@
 """Pictures with boxes on them."""
 
+import collections
 import colorsys
 import contextlib
 import functools
@@ -13,9 +14,12 @@ from PIL.PngImagePlugin import PngInfo
 from yolojax.data.images import Pixels
 from yolojax.formats import kinds
 from yolojax.formats.outputs import atomic_write
-from yolojax.scoring.nms import Detections
+from yolojax.scoring.nms import Detections, edges_of
 
 _GOLDEN = 0.618034
+_LEAST_FONT, _SIDES_PER_LINE = 11, 16
+_FEW, _LONGEST_KEY = 20, 12  # captions
+_MOST_COVERED = 0.1  # of the picture, by captions
 # The usual fonts of Linux, Windows and macOS that have accented, Greek and Cyrillic letters.
 _FONTS = (
     "DejaVuSans.ttf",
@@ -40,49 +44,70 @@ def _colour(label: int) -> tuple[int, ...]:
 
 
 def draw_boxes(
-    pixels: Pixels, boxes: np.ndarray, labels: Sequence[int], captions: Sequence[str]
-) -> Pixels:
-    """Boxes are centres and sizes in fractions of the image. The first is drawn on top."""
-    height, width, _ = pixels.shape
-    image = Image.fromarray(np.ascontiguousarray(np.broadcast_to(pixels, (height, width, 3))))
-    pen, font = ImageDraw.Draw(image), font_of(max(11, min(height, width) // 36))
-    for box, label, caption in reversed(list(zip(boxes, labels, captions, strict=True))):
-        x, y, w, h = np.nan_to_num(box).clip(-1e3, 1e3)
-        edges = np.array([x - w / 2, y - h / 2, x + w / 2, y + h / 2]).clip(0, 1)
-        left, top, right, bottom = (edges * ([width - 1, height - 1] * 2)).tolist()
-        pen.rectangle(
-            (left, top, right, bottom), outline=_colour(label), width=max(2, height // 300)
-        )
-        _, _, text_width, text_height = pen.textbbox((0, 0), caption, font)
-        left, top = max(0, min(left, width - text_width - 4)), max(0, top - text_height - 2)
-        pen.rectangle(
-            (left, top, left + text_width + 4, top + text_height + 2), fill=_colour(label)
-        )
-        pen.text((left + 2, top), caption, fill="black", font=font)
-    return np.asarray(image)
+    pixels: Pixels,
+    boxes: np.ndarray,
+    labels: Sequence[int],
+    names: Sequence[str],
+    scores: Sequence[float] = (),
+) -> Image.Image:
+    """Boxes are centres and sizes in fractions of the image. The first is drawn on top.
 
-
-def draw_detections(pixels: Pixels, found: Detections, names: Sequence[str]) -> Pixels:
-    captions = [
-        f"{names[i]} {score:.2f}" for i, score in zip(found.labels, found.scores, strict=True)
-    ]
-    return draw_boxes(pixels, found.boxes, found.labels.tolist(), captions)
-
-
-def contact_sheet(pictures: Sequence[Pixels], columns: int) -> Pixels:
-    """Pictures of one size, in rows."""
-    tiles = [np.pad(picture, ((2, 2), (2, 2), (0, 0))) for picture in pictures]
-    tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % columns)
-    return np.vstack(
-        [np.hstack(tiles[start : start + columns]) for start in range(0, len(tiles), columns)]
+    Where captions would hide much of the picture, a key to the colours takes their place.
+    """
+    height, width, channels = pixels.shape
+    image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
+    image = image if channels == 3 else image.convert("RGB")
+    if not len(boxes):
+        return image
+    edges = edges_of(np.nan_to_num(boxes).clip(-1e3, 1e3)).clip(0, 1) * (
+        [width - 1, height - 1] * 2
     )
+    sides, usual = (edges[:, 2:] - edges[:, :2]).min(1), max(_LEAST_FONT, min(height, width) // 36)
+    pen = ImageDraw.Draw(image)
+    for box, label, side in reversed(list(zip(edges.tolist(), labels, sides, strict=True))):
+        line = max(1, min(max(2, height // 300), int(side) // _SIDES_PER_LINE))
+        pen.rectangle(box, outline=_colour(label), width=line)
+    endings = [f" {score:.2f}" for score in scores] or [""] * len(boxes)
+    texts = [names[label] + ending for label, ending in zip(labels, endings, strict=True)]
+    size = int(np.clip(np.median(sides) / 3, max(_LEAST_FONT, usual // 3), usual))
+    covered = sum(map(len, texts)) * 0.6 * size * (size + 2)
+    if len(texts) <= _FEW or covered <= _MOST_COVERED * width * height:
+        for (left, top, *_), label, text in reversed(list(zip(edges, labels, texts, strict=True))):
+            _caption(pen, text, label, size, (left, top), width)
+    else:
+        counts = collections.Counter(labels).most_common(min(_LONGEST_KEY, height // usual // 4))
+        for row, (label, count) in enumerate(counts, 1):
+            _caption(pen, f"{names[label]}: {count}", label, usual, (0, row * (usual + 4)), width)
+    return image
 
 
-def write_picture(path: Path, pixels: Pixels) -> None:
+def _caption(
+    pen: ImageDraw.ImageDraw, text: str, label: int, size: int, foot: tuple[float, float], room: int
+) -> None:
+    """It stands on `foot`, unless that would take it out of a picture that is `room` wide."""
+    _, _, width, height = pen.textbbox((0, 0), text, font := font_of(size))
+    left, top = max(0, min(foot[0], room - width - 4)), max(0, foot[1] - height - 2)
+    pen.rectangle((left, top, left + width + 4, top + height + 2), fill=_colour(label))
+    pen.text((left + 2, top), text, fill="black", font=font)
+
+
+def draw_detections(pixels: Pixels, found: Detections, names: Sequence[str]) -> Image.Image:
+    return draw_boxes(pixels, found.boxes, found.labels.tolist(), names, found.scores.tolist())
+
+
+def contact_sheet(pictures: Sequence[Image.Image], columns: int) -> Image.Image:
+    """Pictures of one size, in rows."""
+    tiles = [np.pad(np.asarray(picture), ((2, 2), (2, 2), (0, 0))) for picture in pictures]
+    tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % columns)
+    rows = [np.hstack(tiles[start : start + columns]) for start in range(0, len(tiles), columns)]
+    return Image.fromarray(np.vstack(rows))
+
+
+def write_picture(path: Path, picture: Image.Image) -> None:
     """With a comment by which it can be told from a photo."""
     with atomic_write(path, kinds.PICTURE) as file:
         if path.suffix.lower() == ".png":
             (comment := PngInfo()).add_text("Comment", kinds.MARK)
-            Image.fromarray(pixels).save(file, "PNG", pnginfo=comment, compress_level=3)
+            picture.save(file, "PNG", pnginfo=comment, compress_level=3)
         else:
-            Image.fromarray(pixels).save(file, "JPEG", quality=92, comment=kinds.MARK)
+            picture.save(file, "JPEG", quality=92, comment=kinds.MARK)

@@ -90,5 +90,7 @@ def _metadata(network: Network, names: Sequence[str]) -> dict[str, str]:
         "channels": network.graph.channels,
         "letter_box": network.augmentation.letter_box,
     }
+    if tile := network.tiling.size:
+        facts |= {"tile": tile[::-1], "tile_overlap": network.tiling.tile_overlap}
     entries = facts | {"yolojax": {"yolojax": facts}}
     return {key: json.dumps(value) for key, value in entries.items()}

@@ -1,13 +1,17 @@
 """A data set as `init` holds it, whichever format it came in."""
 
+import contextlib
 import hashlib
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from yolojax.data.cleaning import is_visible
-from yolojax.data.dataset import Tolerance
+import numpy as np
+
+from yolojax.data.cleaning import BoxCleaner, is_visible
+from yolojax.data.dataset import Dataset, Tolerance
+from yolojax.data.images import ImageError, ImageFacts, image_size
 from yolojax.data.label_paths import LabelFinder
 from yolojax.diagnostics import Location, Problems, excerpt
 from yolojax.formats.class_names import Places
@@ -15,8 +19,9 @@ from yolojax.formats.datafile import read_names
 from yolojax.formats.labels import Row
 from yolojax.importing.annotations import Annotation
 from yolojax.importing.survey import Survey
+from yolojax.spec.settings import Size
 
-_DIGITS = 16
+_DIGITS, _USUAL_SIZE = 16, (480, 640)
 _NAMES_FILE = re.compile(
     r".*\.names|_darknet\.labels|(classes|labels|label_list|labelmap|class_names)\.txt", re.I
 )
@@ -36,6 +41,13 @@ class Item:
     is_copied: bool = False  # rather than linked to, since it will not stay where it is
     known_image: str = ""  # what `image_digest` gives, which outlasts the file
     known_labels: str = ""  # what `label_digest` gave before anyone mended them
+    known_size: Size | None = None
+
+    def size(self, exif: bool) -> Size:
+        """A guess if the file is out of reach."""
+        with contextlib.suppress(ImageError):
+            self.known_size = self.known_size or image_size(self.image, exif)
+        return self.known_size or _USUAL_SIZE
 
     def image_digest(self) -> str:
         """Empty if the file is out of reach, and its digest is not on record."""
@@ -116,6 +128,15 @@ class Collection:
 
     def part(self, split: str | None) -> list[Item]:
         return [item for item in self.items if item.split == split]
+
+    def dataset(self, split: str, cleaner: BoxCleaner) -> Dataset:
+        dataset = Dataset(self.survey.root, self.tolerance.exif)
+        for item in self.part(split):
+            rows = cleaner.clean(item.rows, size := item.size(self.tolerance.exif))
+            dataset.images.append(item.image)
+            dataset.boxes.append(np.array(rows, np.float32).reshape(-1, 5))
+            dataset.facts.append(ImageFacts(size, orientation=1, plain_bytes=0))
+        return dataset
 
 
 def is_names_file(path: str) -> bool:

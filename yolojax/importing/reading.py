@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg
 from yolojax.cfg.edits import Adaptation
@@ -23,8 +21,9 @@ from yolojax.importing.joining import join
 from yolojax.importing.model_labels import take_model_labels
 from yolojax.importing.placing import Geometry, place_boxes
 from yolojax.project.inputs import read_project_cfg
+from yolojax.project.tile_settings import fitted_to_tiles, with_derived_tile
 from yolojax.recipes import recipe_of
-from yolojax.spec.settings import Size
+from yolojax.spec.tiling import AUTO, OFF, Resolution
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,29 +107,33 @@ def _read_source(
     splits.settle(collection)
 
 
-def check_split(collection: Collection, split: str, size: Size | None) -> Dataset:
+def check_split(collection: Collection, split: str, resolution: Resolution | None) -> Dataset:
     """The split as training will use it, under the same limits, so that it is not refused later."""
     items, problems, tolerance = collection.part(split), collection.problems, collection.tolerance
     where = Location(collection.survey.root)
-    cleaner = BoxCleaner(problems, split == "train", size)
-    boxes = [np.array(cleaner.clean(item.rows), np.float32).reshape(-1, 5) for item in items]
+    cleaner = BoxCleaner(problems, split == "train", resolution)
+    dataset = collection.dataset(split, cleaner)
     if not collection.is_drawn:
         cleaner.check_share(Location(f"{where} ({split})"), tolerance.bad)
-    if split == "train" and not (any(map(len, boxes)) or problems.errors):
+    if split == "train" and not (any(map(len, dataset.boxes)) or problems.errors):
         fix = "export the data set with its boxes"
         if any(item.difficult for item in items):
             fix = "all are marked as difficult or as crowds: pass --keep-difficult to use them"
         problems.error(where, "no training image has a box", fix)
-    return Dataset(str(where), tolerance.exif, [item.image for item in items], boxes)
+    return dataset
 
 
 def adapted_cfg(
-    name: str, overrides: Sequence[str], classes: int, images: int | None, problems: Problems
+    name: str,
+    overrides: Sequence[str],
+    collection: Collection | None,
+    keeps_length: bool,
+    problems: Problems,
+    listener: Listener,
 ) -> Cfg:
-    """`classes` is 0 if the data set could not be read; the cfg is checked all the same.
-
-    Without a count of `images`, its schedule and its burn-in stay.
-    """
+    """`collection` is None if the data set could not be read; the cfg is checked all the same."""
+    classes = len(collection.names) if collection else 0
+    images = None if keeps_length else len(collection.part("train")) if collection else 0
     adaptation = Adaptation(classes or 1, images, is_saved=True)
     cfg, _ = read_project_cfg(find_cfg(name), overrides, adaptation, problems)
     recipe_of(cfg.network.graph).check(cfg, problems)
@@ -138,6 +141,11 @@ def adapted_cfg(
         *_, last = cfg.head_sections().values()
         problem = f"the data set has {classes} classes"
         problems.error(last.place("classes"), problem, "leave the count to init")
+    if cfg.network.tiling.tile != OFF and collection and collection.part("train"):
+        train = collection.dataset("train", BoxCleaner(Problems(), True, None))
+        if cfg.network.tiling.tile == AUTO:
+            cfg = with_derived_tile(cfg, train, listener)
+        cfg = fitted_to_tiles(cfg, train, not keeps_length, listener)
     return cfg
 
 
@@ -185,6 +193,7 @@ def _measure(collection: Collection, listener: Listener) -> list[tuple[Item, Geo
     def measure(item: Item) -> tuple[Geometry, list[str]] | ImageError:
         try:
             facts, oddities = inspect_image(item.image, exif)
+            item.known_size = facts.size
             return Geometry(facts.size[::-1], read_orientation(item.image)), oddities
         except ImageError as error:
             return error

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from yolojax.data.census import census
 from yolojax.data.dataset import Dataset
 from yolojax.data.images import ImageError, Pixels, read_image, to_grey
 from yolojax.data.quick_decoding import decode
 from yolojax.diagnostics import Diagnostic, Location, refusal
 from yolojax.display.listener import Listener
-from yolojax.inference.feeds import Feed, PoolFeed
+from yolojax.inference.feeds import Feed, Piece, PoolFeed
 from yolojax.inference.predictor import Forward, Predictor, batch_size
 from yolojax.inference.tasks import task_of
-from yolojax.inference.views import Window, view_of
+from yolojax.inference.views import view_of
 from yolojax.recipes import recipe_of
 from yolojax.runtime import memory
 from yolojax.runtime.compilations import Compilation
@@ -83,8 +84,9 @@ class Evaluator:
             return score
         totals = np.sum([each["terms"] for each in shares if each["images"]], 0)
         learning = recipe_of(network.graph).learning()
+        windows = int(sum(each["windows"] for each in shares))
         return replace(
-            score, loss=learning.validation_loss(totals, images, network.batching.mini_batch)
+            score, loss=learning.validation_loss(totals, windows, network.batching.mini_batch)
         )
 
     def compilation(self, variables: Variables) -> Compilation:
@@ -97,7 +99,10 @@ class Evaluator:
 
     @functools.cached_property
     def _capacity(self) -> int:
-        return self.network.sampling.capacity(max(map(len, self.valid.boxes)))
+        counted, network = census(self.network, self.valid), self.network
+        return network.sampling.capacity(
+            counted.most * (counted.panes if network.tiling.size else 1)
+        )
 
     def _judge(
         self,
@@ -119,8 +124,9 @@ class Evaluator:
                 asked.append(index)
                 yield index
 
-        def targets(index: int, window: Window) -> np.ndarray:
-            return task.targets(self.valid.boxes[index], window, self._capacity)
+        def targets(piece: Piece[int]) -> np.ndarray:
+            truths = self.valid.boxes[piece.item]
+            return task.targets(truths, piece.size, piece.window, self._capacity)
 
         images, terms, feed = 0, [], self._pool_feed or predictor.host_feed(self._reader.load)
         for index, size, found, own_terms in predictor.predict(
@@ -131,10 +137,12 @@ class Evaluator:
             ledger.add(matches := task.judge(found, truths, excused, self.settings), truths)
             images += 1
             terms += own_terms
+            tile = window if (window := network.resolution.window(size)) != size else None
             for observe in observers:
-                observe(ScoredImage(index, size, found, truths, excused, matches))
+                observe(ScoredImage(index, size, found, truths, excused, matches, tile))
         return {
             "images": np.array(images),
+            "windows": np.array(len(terms)),
             "lost": np.array(len(asked) - images),
             "terms": np.sum(terms, 0, float),
         }
@@ -155,7 +163,9 @@ class Evaluator:
     def _pool_feed(self) -> Feed[int] | None:
         """None if the host resizes, as it does when one batch's images would crowd the device."""
         machine, sizes = self.machine.local(), [each.size for each in self.valid.facts]
-        needs = PoolNeeds.of(np.array(sizes), self._batch * len(machine.devices))
+        view, count = view_of(self.network), self._batch * len(machine.devices)
+        fewest = min(len(view.windows(size)) for size in set(sizes))
+        needs = PoolNeeds.of(np.array(sizes), 1 + math.ceil((count - 1) / fewest))
         least, room = needs.least_bytes(machine.workers), self.room_bytes
         room = memory.available_bytes(machine) // 3 if room is None else room
         if machine.loader == "host" or least > room:
@@ -165,7 +175,7 @@ class Evaluator:
             self._reader,
         )
         pool.fill(reader.decode, self.listener.track)
-        return PoolFeed(pool, reader.decode, sizes, view_of(self.network), reader.channels, machine)
+        return PoolFeed(pool, reader.decode, sizes, view, reader.channels, machine)
 
     @property
     def _reader(self) -> "_Reader":

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from yolojax.data.images import Pixels, to_grey
-from yolojax.inference.views import View, Window, interpolation_step
+from yolojax.inference.views import View
+from yolojax.inference.windows import Window, interpolation_step
 from yolojax.ops.fusion import stored
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.pipeline import map_ahead
@@ -20,6 +21,8 @@ from yolojax.runtime.pool import ImagePool, Read, channel, words_at
 from yolojax.spec.settings import Size
 
 Item = TypeVar("Item")
+
+_MOST_BYTES_AHEAD = 2**28  # of decoded images
 
 
 class Piece(NamedTuple, Generic[Item]):
@@ -29,6 +32,9 @@ class Piece(NamedTuple, Generic[Item]):
     size: Size
     window: Window
     is_last: bool
+
+
+_Job = tuple[Piece[Item], Pixels]
 
 
 class Feed(Protocol[Item]):
@@ -68,17 +74,32 @@ class HostFeed(Generic[Item]):
         self, items: Iterable[Item], count: int
     ) -> Iterator[tuple[list[Piece[Item]], Array]]:
         # One at a time must not read ahead: the next item may be a line that is yet to be typed.
-        images = map_ahead(self._cut, items, 0 if count == 1 else count, self.machine.workers)
-        for batch in _in_batches(itertools.chain.from_iterable(images), count):
+        ahead, workers = 0 if count == 1 else count, self.machine.workers
+        cut = map_ahead(_cut_out, self._with_pixels(items, ahead), ahead, workers)
+        for batch in _in_batches(cut, count):
             inputs = filled([values for _, values in batch], count)
             yield [piece for piece, _ in batch], self.machine.local().scatter(inputs, 0)
 
-    def _cut(self, item: Item) -> list[tuple[Piece[Item], np.ndarray]]:
-        if (pixels := self.load(item)) is None:
-            return []
-        pixels = to_grey(pixels) if self.channels == 1 else pixels
-        pieces = _pieces(item, (pixels.shape[0], pixels.shape[1]), self.view)
-        return [(piece, piece.window.cut(pixels)) for piece in pieces]
+    def _with_pixels(self, items: Iterable[Item], ahead: int) -> Iterator[_Job[Item]]:
+        """The larger the images are, the fewer are read ahead."""
+        largest = 0
+
+        def room() -> int:
+            return min(ahead, _MOST_BYTES_AHEAD // largest) if largest else 0
+
+        for item, pixels in map_ahead(self._read, items, room, self.machine.workers):
+            if pixels is not None:
+                largest, size = max(largest, pixels.nbytes), (pixels.shape[0], pixels.shape[1])
+                yield from ((piece, pixels) for piece in _pieces(item, size, self.view))
+
+    def _read(self, item: Item) -> tuple[Item, Pixels | None]:
+        pixels = self.load(item)
+        return item, to_grey(pixels) if pixels is not None and self.channels == 1 else pixels
+
+
+def _cut_out(job: _Job[Item]) -> tuple[Piece[Item], np.ndarray]:
+    piece, pixels = job
+    return piece, piece.window.cut(pixels)
 
 
 @dataclass(frozen=True)
@@ -105,13 +126,13 @@ class PoolFeed:
                 yield batch, jax.device_put(inputs, machine.split(0))
 
     def _numbers(self, piece: Piece[int]) -> np.ndarray:
-        """For each axis: the image's first row in the pool, and the arguments of `_taps`."""
-        window = piece.window
-        steps = np.array(list(map(interpolation_step, piece.size, window.inner)), np.float32)
-        start = [self.pool.starts[piece.item]] * 2
-        return np.array(
-            [start, piece.size, window.corner, window.inner, steps.view(np.int32)], np.int32
-        ).T
+        """The image's first row in the pool and its width, before each axis's `_taps`."""
+        window, place = piece.window, (self.pool.starts[piece.item], piece.size[1])
+        left, top, right, bottom = window.edges(piece.size)
+        shown = bottom - top, right - left
+        steps = np.array(list(map(interpolation_step, shown, window.inner)), np.float32)
+        columns = place, (top, left), shown, window.corner, window.inner, steps.view(np.int32)
+        return np.array(columns, np.int32).T
 
 
 @functools.partial(jax.jit, static_argnames=("size", "channels"))
@@ -119,10 +140,10 @@ def _cut(size: Size, channels: int, words: Array, numbers: Array) -> Array:
     """The twin of `Window.cut`, for a batch."""
 
     def one(numbers: Array) -> Array:
-        (start, *down), (_, *across) = numbers
+        (start, *down), (width, *across) = numbers
         rows, columns = stored((_taps(size[0], *down), _taps(size[1], *across)))
         (*ys, dy, inside_y), (*xs, dx, inside_x) = [each[:, None] for each in rows], columns
-        corners = [[words_at(words, start, y * across[0] + x) for y in ys] for x in xs]
+        corners = [[words_at(words, start, y * width + x) for y in ys] for x in xs]
         planes = []
         for number in range(channels):
             left, right = (
@@ -134,10 +155,13 @@ def _cut(size: Size, channels: int, words: Array, numbers: Array) -> Array:
     return jax.vmap(one)(numbers)
 
 
-def _taps(side: int, length: Array, first: Array, inner: Array, step: Array) -> tuple[Array, ...]:
+def _taps(
+    side: int, origin: Array, length: Array, first: Array, inner: Array, step: Array
+) -> tuple[Array, ...]:
     """Along one axis: two source pixels, the second's weight, and whether the image is there."""
     cells = jnp.arange(side) - first
     places = stored(cells.clip(0).astype(jnp.float32) * lax.bitcast_convert_type(step, jnp.float32))
     below = jnp.minimum(places.astype(jnp.int32), length - 1)
     weight = places - below.astype(jnp.float32)
-    return below, jnp.minimum(below + 1, length - 1), weight, (cells >= 0) & (cells < inner)
+    above = jnp.minimum(below + 1, length - 1)
+    return origin + below, origin + above, weight, (cells >= 0) & (cells < inner)

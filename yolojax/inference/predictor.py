@@ -15,7 +15,7 @@ from yolojax.data.images import Pixels
 from yolojax.display.listener import Listener
 from yolojax.inference.feeds import Feed, HostFeed, Piece, filled
 from yolojax.inference.tasks import Task, task_of
-from yolojax.inference.views import View, Window, view_of
+from yolojax.inference.views import View, view_of
 from yolojax.runtime import compiling
 from yolojax.runtime.compilations import Compilation
 from yolojax.runtime.devices import Machine
@@ -127,19 +127,20 @@ class Predictor:
         self,
         feed: Feed[Item],
         items: Iterable[Item],
-        targets: Callable[[Item, Window], np.ndarray] | None = None,
+        targets: Callable[[Piece[Item]], np.ndarray] | None = None,
     ) -> Iterator[Prediction[Item]]:
         """For each item that loads, in order. Boxes are in fractions of the image.
 
         Threads read one batch's outputs, which means NMS, while the device works on the next.
         """
         forward, count = self.forward, self.forward.count
+        least = self.view.least_score(threshold := self.task.threshold)
         _ = forward.step  # compile before the first item is asked for, which may start a clock
 
         def launched() -> Iterator[tuple[Piece[Item], _Outputs, int]]:
             for pieces, images in feed.batches(items, count):
-                rows = [targets(piece.item, piece.window) for piece in pieces] if targets else []
-                outputs = forward.launch(images, rows, self.task.threshold)
+                rows = list(map(targets, pieces)) if targets else []
+                outputs = forward.launch(images, rows, least)
                 yield from ((piece, outputs, row) for row, piece in enumerate(pieces))
 
         def read(
@@ -147,16 +148,19 @@ class Predictor:
         ) -> tuple[Piece[Item], Detections, list[np.ndarray]]:
             piece, outputs, row = job
             own = outputs.row(row)
-            return piece, self.task.result(own, piece.window), own[2:]
+            return piece, self.task.result(own, piece.window, least), own[2:]
 
-        results, terms, readers = [], [], min(forward.machine.workers, _MOST_READERS)
+        results, terms = list[Detections](), list[np.ndarray]()
+        readers = min(forward.machine.workers, _MOST_READERS)
         for piece, result, own_terms in map_ahead(
             read, launched(), 0 if count == 1 else count, readers
         ):
+            # Beside tiles, the whole picture is there only for its large objects.
+            terms += own_terms if piece.window.region or not results else []
             results.append(result)
-            terms += own_terms
             if piece.is_last:
-                yield Prediction(piece.item, piece.size, self.view.merge(results), terms)
+                found = self.view.merge(piece.size, results, threshold)
+                yield Prediction(piece.item, piece.size, found, terms)
                 results, terms = [], []
 
 
@@ -176,4 +180,6 @@ def detector(
     forward = Forward(
         network, variables, batch_size(network) if batched else 1, machine, listener=listener
     )
-    return Predictor(forward, view_of(network), task_of(network, threshold, most_overlap))
+    return Predictor(
+        forward, view_of(network, most_overlap), task_of(network, threshold, most_overlap)
+    )

@@ -6,12 +6,14 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from yolojax.inference.views import Window
+from yolojax.data.framing import LEAST_VISIBLE
+from yolojax.inference.windows import Window
 from yolojax.scoring import darknet_map
 from yolojax.scoring.darknet_map import NMS_THRESHOLD, SCORE_THRESHOLD, MapSettings, Score
 from yolojax.scoring.ledger import Ledger
-from yolojax.scoring.nms import Detections, suppress
+from yolojax.scoring.nms import Detections, boxes_of, edges_of, suppress
 from yolojax.spec.network import Network
+from yolojax.spec.settings import Size
 
 
 class Task(Protocol):
@@ -19,13 +21,15 @@ class Task(Protocol):
 
     @property
     def threshold(self) -> float:
-        """Outputs that score no higher than this need not leave the device."""
+        """The score that an image's results must be above."""
 
-    def targets(self, truths: np.ndarray, window: Window, capacity: int) -> np.ndarray:
+    def targets(
+        self, truths: np.ndarray, source: Size, window: Window, capacity: int
+    ) -> np.ndarray:
         """An image's labels as the validation loss takes them, in `capacity` rows."""
 
-    def result(self, outputs: Sequence[np.ndarray], window: Window) -> Detections:
-        """From the step's outputs for one window to what they say about the image."""
+    def result(self, outputs: Sequence[np.ndarray], window: Window, least: float) -> Detections:
+        """What the step's outputs for one window say, where they score above `least`."""
 
     def judge(
         self, result: Detections, truths: np.ndarray, difficult: np.ndarray, settings: MapSettings
@@ -49,15 +53,19 @@ class DetectionTask:
     most_overlap: float
     exponent: float | None
 
-    def targets(self, truths: np.ndarray, window: Window, capacity: int) -> np.ndarray:
+    def targets(
+        self, truths: np.ndarray, source: Size, window: Window, capacity: int
+    ) -> np.ndarray:
+        if window.region:
+            truths = _in_region(truths, np.divide(window.region, source[::-1] * 2))
         rows = truths[:capacity].copy()
         rows[rows[:, 4] <= 0, 3] = 0
         rows[:, 1:] = window.to_network(rows[:, 1:])
         return np.pad(rows, ((0, capacity - len(rows)), (0, 0)))
 
-    def result(self, outputs: Sequence[np.ndarray], window: Window) -> Detections:
+    def result(self, outputs: Sequence[np.ndarray], window: Window, least: float) -> Detections:
         boxes, scores = window.to_image(outputs[0]), outputs[1]
-        return suppress(boxes, scores, self.threshold, self.most_overlap, self.exponent)
+        return suppress(boxes, scores, least, self.most_overlap, self.exponent)
 
     def judge(
         self, result: Detections, truths: np.ndarray, difficult: np.ndarray, settings: MapSettings
@@ -69,6 +77,15 @@ class DetectionTask:
 
     def metrics(self, score: Score) -> dict[str, float]:
         return {"map": score.map, "val_loss": score.loss or 0.0}
+
+
+def _in_region(truths: np.ndarray, region: np.ndarray) -> np.ndarray:
+    """The parts that a tile shows, in fractions of it. Slivers are left out."""
+    start, sides = np.tile(region[:2], 2), np.tile(region[2:] - region[:2], 2)
+    whole = (edges_of(truths[:, 1:]) - start) / sides
+    shown = boxes_of(whole.clip(0, 1))
+    kept = shown[:, 2:].prod(1) > LEAST_VISIBLE * np.abs(boxes_of(whole)[:, 2:].prod(1))
+    return np.column_stack([truths[:, 0], shown])[kept].astype(np.float32)
 
 
 def task_of(

@@ -1,62 +1,27 @@
-"""Which windows of an image the network sees, and how its results map back to the image."""
+"""Which windows of an image the network sees, and how their results become the image's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-import numpy as np
-from jaxtyping import Float32
-
-from yolojax.data.images import Pixels
-from yolojax.scoring.nms import Detections
+from yolojax.inference.windows import Window
+from yolojax.scoring.darknet_map import NMS_THRESHOLD, SCORE_THRESHOLD
+from yolojax.scoring.nms import Detections, selected
+from yolojax.scoring.seams import Seams
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Size, letterboxed
-
-
-class Window(NamedTuple):
-    """One input of the network: an image, resized to `inner` and centred on grey of `size`."""
-
-    size: Size
-    inner: Size
-
-    def cut(self, pixels: Pixels) -> Float32[np.ndarray, "rows columns channels"]:
-        """The input's values, from 0 to 1."""
-        (height, width), (top, left) = self.inner, self.corner
-        canvas = np.full((*self.size, pixels.shape[2]), 0.5, np.float32)
-        resized = _interpolate(_interpolate(pixels, height, 0), width, 1)
-        canvas[top : top + height, left : left + width] = resized / 255
-        return canvas
-
-    @property
-    def corner(self) -> tuple[int, int]:
-        """The input's row and column where the image begins."""
-        return (self.size[0] - self.inner[0]) // 2, (self.size[1] - self.inner[1]) // 2
-
-    def to_image(self, boxes: np.ndarray) -> np.ndarray:
-        """From fractions of the network's input to fractions of the image.
-
-        Like Darknet, this uses the exact half margin, though `corner` rounds it down.
-        """
-        share = self._share
-        with np.errstate(over="ignore"):
-            return np.hstack([(boxes[:, :2] - (1 - share) / 2) / share, boxes[:, 2:] / share])
-
-    def to_network(self, boxes: np.ndarray) -> np.ndarray:
-        """The inverse of `to_image`."""
-        share = self._share
-        return np.hstack([boxes[:, :2] * share + (1 - share) / 2, boxes[:, 2:] * share])
-
-    @property
-    def _share(self) -> np.ndarray:
-        return (np.array(self.inner) / self.size)[::-1].astype(np.float32)
+from yolojax.spec.tiling import Resolution, Tiling
 
 
 class View(Protocol):
     def windows(self, source: Size) -> list[Window]:
         """The inputs that cover an image of this size."""
 
-    def merge(self, results: Sequence[Detections]) -> Detections:
-        """The image's result, from those of its windows, which are mapped back already."""
+    def least_score(self, threshold: float) -> float:
+        """Of what `merge` needs from each window, for an image's results above `threshold`."""
+
+    def merge(self, source: Size, results: Sequence[Detections], threshold: float) -> Detections:
+        """The image's result, from those of its windows, each in fractions of what it shows."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +33,10 @@ class Stretched:
     def windows(self, source: Size) -> list[Window]:
         return [Window(self.size, self.size)]
 
-    def merge(self, results: Sequence[Detections]) -> Detections:
+    def least_score(self, threshold: float) -> float:
+        return threshold
+
+    def merge(self, source: Size, results: Sequence[Detections], threshold: float) -> Detections:
         return results[0]
 
 
@@ -80,22 +48,39 @@ class LetterBox(Stretched):
         return [Window(self.size, letterboxed(source, self.size))]
 
 
-def view_of(network: Network) -> View:
-    return (LetterBox if network.augmentation.letter_box else Stretched)(network.batching.size)
+@dataclass(frozen=True)
+class Tiled:
+    """Overlapping tiles, row by row, and then the whole picture. Each is seen as `each` has it."""
+
+    each: Stretched
+    tiling: Tiling
+    most_overlap: float
+    exponent: float | None
+
+    def _seams(self, source: Size) -> Seams:
+        height, width = tile = Resolution(self.each.size, self.tiling.size).window(source)
+        tops, lefts = self.tiling.starts(source[0], height), self.tiling.starts(source[1], width)
+        return Seams(source, tile, tops, lefts, self.most_overlap, self.exponent)
+
+    def windows(self, source: Size) -> list[Window]:
+        seams, whole = self._seams(source), self.each.windows(source)
+        if seams.tile == source:
+            return whole
+        (window,) = self.each.windows(seams.tile)
+        tiles = [window._replace(region=(*edges,)) for edges in seams.regions.tolist()]
+        return tiles + whole * (self.tiling.tile_whole != 0)
+
+    def least_score(self, threshold: float) -> float:
+        """The faint part of an object still says how far that reaches."""
+        return min(threshold, SCORE_THRESHOLD)
+
+    def merge(self, source: Size, results: Sequence[Detections], threshold: float) -> Detections:
+        found = results[0] if len(results) == 1 else self._seams(source).join(results)
+        return selected(found, found.scores > threshold)
 
 
-def interpolation_step(length: int, count: int) -> np.float32:
-    """How far apart, in source pixels, `count` samples lie when their ends are the source's."""
-    return np.float32((length - 1) / max(count - 1, 1))
-
-
-def _interpolate(values: np.ndarray, count: int, axis: int) -> np.ndarray:
-    """Bilinear with aligned corners and no antialiasing: Darknet's own, unlike OpenCV's."""
-    last = values.shape[axis] - 1
-    places = np.arange(count, dtype=np.float32) * interpolation_step(last + 1, count)
-    below = np.minimum(places.astype(int), last)
-    weight = (places - below.astype(np.float32)).reshape(-1, *[1] * (values.ndim - axis - 1))
-    return (
-        values.take(below, axis) * (1 - weight)
-        + values.take(np.minimum(below + 1, last), axis) * weight
-    )
+def view_of(network: Network, most_overlap: float = NMS_THRESHOLD) -> View:
+    each = (LetterBox if network.augmentation.letter_box else Stretched)(network.batching.size)
+    if not network.tiling.size:
+        return each
+    return Tiled(each, network.tiling, most_overlap, network.suppression.exponent)

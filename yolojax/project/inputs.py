@@ -8,10 +8,12 @@ from typing import Literal
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg, is_bundled
 from yolojax.cfg.edits import Adaptation, read_edited_cfg
+from yolojax.data.census import census
 from yolojax.data.dataset import Dataset, Scanner, Tolerance, is_clutter, list_entries
 from yolojax.data.label_paths import NAMES_FILE
 from yolojax.data.paths import Locator
 from yolojax.data.scans import Scans
+from yolojax.data.small_objects import check_object_sizes
 from yolojax.diagnostics import InputError, Location, Problems, did_you_mean, excerpt, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats.class_names import listed, numbered
@@ -21,9 +23,12 @@ from yolojax.formats.text import Entry, near_match
 from yolojax.formats.weights import Weights, check_whole, read_weights
 from yolojax.project import downloads
 from yolojax.project.learned_classes import STATE_THEM, ClassChange, LearnedClasses
+from yolojax.project.run_files import RunFiles
+from yolojax.project.tile_settings import fitted_to_tiles, tiled_as, with_derived_tile
 from yolojax.project.trained import check_decoding, learned_cfg
 from yolojax.recipes import RECIPES
 from yolojax.spec.network import Network
+from yolojax.spec.tiling import AUTO, Resolution
 
 Split = Literal["train", "valid", "test", "difficult"]
 
@@ -73,7 +78,7 @@ class Inputs:
         scans: Scans | None = None,
     ) -> None:
         self.sources, self.listener, self.problems = sources, listener, Problems()
-        self._scans = scans
+        self._scans, self._is_training, self._is_tiling_settled = scans, training, False
         self.data: DataFile | None = None
         self.cfg: Cfg | None = None
         self.is_adapted = False
@@ -138,16 +143,9 @@ class Inputs:
     ) -> Dataset | None:
         if self.data is None or (path := self.locate(split)) is None:
             return None
-        size = self.cfg.network.batching.size if self.cfg else None
-        scanner = Scanner(
-            path,
-            [self.data.path],
-            self.classes,
-            size,
-            training,
-            self.sources.tolerance,
-            self.problems,
-        )
+        self.settle_tiling()
+        resolution = self.cfg.network.resolution if self.cfg else None
+        scanner = self._scanner(path, resolution, training, self.problems)
         with self.problems.collecting():
             errors = self.problems.errors
             if self._scans and labelled:
@@ -155,8 +153,43 @@ class Inputs:
             else:
                 dataset = scanner.scan(self.listener.track, labelled)
             if labelled and split != "difficult" and self.problems.errors == errors:
+                if self.cfg and training and self._is_training:
+                    self.cfg = fitted_to_tiles(self.cfg, dataset, self.is_adapted, self.listener)
                 self._check_boxes(dataset, training)
             return dataset
+        return None
+
+    def _scanner(
+        self, path: str, resolution: Resolution | None, training: bool, problems: Problems
+    ) -> Scanner:
+        assert self.data
+        homes, tolerance = [self.data.path], self.sources.tolerance
+        return Scanner(path, homes, self.classes, resolution, training, tolerance, problems)
+
+    def settle_tiling(self, resumed: RunFiles | None = None) -> None:
+        """May replace `cfg`. Reading a list or the weights does this too, if nothing has yet."""
+        if self._is_tiling_settled or not self.cfg:
+            return
+        self._is_tiling_settled = True
+        with self.problems.collecting():
+            if resumed:
+                self.cfg = tiled_as(resumed.effective_cfg, self.cfg, self.listener)
+            is_anew = self._is_training and self.cfg.network.tiling.tile == AUTO
+            if self.sources.weights and not is_anew:
+                earlier = RunFiles.that_wrote(self.sources.weights).effective_cfg
+                self.cfg = tiled_as(earlier, self.cfg, self.listener)
+            if self.cfg.network.tiling.tile == AUTO:
+                self.cfg = with_derived_tile(self.cfg, self._any_labelled(), self.listener)
+
+    def _any_labelled(self) -> Dataset | None:
+        """The training list, or else the next best. Its problems are left to `dataset`."""
+        self._scans = self._scans or Scans()
+        for split in filter(self.has, ("train", "valid", "test")):
+            assert self.data
+            with (ignored := Problems()).collecting():
+                if path := Locator([self.data.path], ignored).find(self.data.entries[split]):
+                    scanner = self._scanner(path, None, split == "train", ignored)
+                    return self._scans.scan(scanner, self.listener.track)
         return None
 
     def scoring_sets(self) -> tuple[Dataset | None, Dataset | None]:
@@ -184,6 +217,7 @@ class Inputs:
 
     def for_detection(self) -> tuple[Network, Weights]:
         """Read the weights, which must be whole, give them the wanted classes, and `conclude`."""
+        self.settle_tiling()
         if self.cfg and self.sources.weights:
             with self.problems.collecting():
                 path, network = self.weights_file(), self.cfg.network
@@ -303,6 +337,8 @@ class Inputs:
             (self.problems.error if training else self.problems.warn)(
                 where, "no image has a box", fix
             )
+        elif self.cfg:
+            check_object_sizes(self.cfg.network, dataset, self.problems)
         if not (training and len(labels)):
             return
         for label in sorted(set(range(len(self.names))) - set(labels.tolist())):
@@ -326,10 +362,11 @@ class Inputs:
                     )
 
     def _check_crowding(self, dataset: Dataset, cfg: Cfg) -> None:
-        limit, panes = cfg.network.sampling.max, cfg.network.augmentation.panes
-        most = max(map(len, dataset.boxes))
+        limit, (*_, most, panes) = cfg.network.sampling.max, census(cfg.network, dataset)
         if most * panes > limit:
-            mixed = f", and {panes} images are mixed into one" if panes > 1 else ""
-            problem = f"an image has {most} boxes{mixed}, so max={limit} can cut some"
+            one, mixed = "an image", f", and {panes} images are mixed into one"
+            if cfg.network.tiling.size:
+                one, mixed = "a tile", f", and a window can reach into {panes} tiles"
+            problem = f"{one} has {most} boxes{mixed * (panes > 1)}, so max={limit} can cut some"
             where = cfg.sections[max(cfg.network.graph.heads) + 1].place("max")
             self.problems.warn(where, problem, f"set max={most * panes} in every head")

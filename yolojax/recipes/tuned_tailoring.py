@@ -8,6 +8,7 @@ import math
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import set_length
 from yolojax.cfg.sections import Section
+from yolojax.data.census import Census, census
 from yolojax.data.dataset import Dataset
 from yolojax.recipes.recipe import Outset
 from yolojax.spec.tuned_keys import NEWEST_VERSION
@@ -34,8 +35,9 @@ def tailor(cfg: Cfg, draft: list[Section], train: Dataset, outset: Outset) -> li
         net.adjust("tuned_loaded", earlier.network.hyper.tuned.tuned_loaded)
     elif not (outset.iteration and "tuned_loaded" in net.entries):
         net.adjust("tuned_loaded", outset.loaded)
-    notes = _settle_length(cfg, net, len(train), earlier, outset)
-    return notes + _widen_augmentation(cfg, draft, train)
+    counted = census(cfg.network, train)
+    notes = _settle_length(cfg, net, counted.images, earlier, outset)
+    return notes + _widen_augmentation(cfg, draft, counted)
 
 
 def _settle_version(net: Section, earlier: Cfg | None, of_sweep: int | None) -> int:
@@ -56,7 +58,8 @@ def _settle_length(
     given, usual = cfg.network.schedule.max_batches, max(FEWEST_ITERATIONS, 100 * hundreds)
     if net.entries["max_batches"].is_override:
         return []
-    why = f"max_batches={usual}, the tuned recipe's usual length for {images:,} images"
+    unit = "tiles" if cfg.network.tiling.size else "images"
+    why = f"max_batches={usual}, the tuned recipe's usual length for {images:,} {unit}"
     if not outset.iteration and outset.open_ended and usual < given:
         set_length(net, usual)
         return [f"Took {why}"]
@@ -67,10 +70,10 @@ def _settle_length(
     return [f"To save time, add --set net.{why}"] if is_wasteful else []
 
 
-def _widen_augmentation(cfg: Cfg, draft: list[Section], train: Dataset) -> list[str]:
+def _widen_augmentation(cfg: Cfg, draft: list[Section], train: Census) -> list[str]:
     """A long run gets mosaics, and at least the usual crops. Flips and colours stay the cfg's."""
     network, written = cfg.network, dict[str, float]()
-    epochs = _whole(draft[0], "max_batches") * network.batching.images // len(train)
+    epochs = _whole(draft[0], "max_batches") * network.batching.images // train.images
     if epochs < LONG_RUN or not network.tuned.tuned_augment:
         return []
 
@@ -80,9 +83,9 @@ def _widen_augmentation(cfg: Cfg, draft: list[Section], train: Dataset) -> list[
             for section in sections:
                 section.adjust(key, value)
 
-    heads, boxes = list(cfg.head_sections(draft).values()), len(train.labels()) / len(train)
+    heads, boxes = list(cfg.head_sections(draft).values()), train.boxes / train.images
     if network.augmentation.panes == 1 and epochs >= EPOCHS_FOR_EACH_BOX * boxes:
-        needed = MOSAIC_PANES * max(map(len, train.boxes))
+        needed = MOSAIC_PANES * train.most
         if needed <= network.sampling.max or not _is_set(heads, "max"):
             write(draft[:1], "mosaic", 1)
         if written and needed > network.sampling.max:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from yolojax.data.dataset import Dataset
 from yolojax.data.images import Pixels
 from yolojax.display.listener import Listener
@@ -13,7 +15,7 @@ from yolojax.formats import kinds
 from yolojax.formats.outputs import write_json, write_text
 from yolojax.report import pictures
 from yolojax.report.mistakes import Verdict, judge
-from yolojax.report.review import THRESHOLDS, Reviewer
+from yolojax.report.review import THRESHOLDS, Counts, best_threshold
 from yolojax.scoring import bootstrap
 from yolojax.scoring.bootstrap import Difference
 from yolojax.scoring.darknet_map import MapSettings, Score, ScoredImage
@@ -36,23 +38,27 @@ class Entrant:
 
     def __init__(self, weights: str, classes: int, settings: MapSettings) -> None:
         self.weights, self.settings, self.record = weights, settings, bootstrap.Record()
-        self._reviewer, self._images = Reviewer(classes, settings), list[ScoredImage]()
+        self._counts, self._images = Counts(classes), dict[int, ScoredImage]()
         self.verdicts: dict[int, Verdict] = {}
 
     def observe(self, image: ScoredImage) -> None:
         self.record.observe(image)
-        self._reviewer.observe(image)
-        rows = (image.found.scores > THRESHOLDS[0]).nonzero()[0][: MOST_KEPT + len(image.truths)]
-        self._images.append(
-            image._replace(found=selected(image.found, rows), matches=image.matches[rows])
-        )
+        self._counts.add(image.matches)
+        most = MOST_KEPT * image.tiles + len(image.truths)
+        rows = (image.found.scores > THRESHOLDS[0]).nonzero()[0][:most]
+        kept = image._replace(found=selected(image.found, rows), matches=image.matches[rows])
+        self._images[image.number] = kept
 
     def conclude(self, score: Score, thresh: float | None) -> None:
         """Without a `thresh`, mistakes count at the model's best, since recipes score unalike."""
-        best = self._reviewer.review(score).overall.best()
+        best = best_threshold(self._counts.by_class().sum(0), score.total.truths)
         self.thresh = thresh if thresh is not None else best[0] if best else self.settings.thresh
-        settings = MapSettings(self.settings.iou_thresh, self.thresh)
-        self.verdicts = {image.number: judge(image, settings) for image in self._images}
+        self.verdicts = {number: self.verdict(number) for number in self._images}
+
+    def verdict(self, number: int, crops: np.ndarray | None = None) -> Verdict:
+        return judge(
+            self._images[number], MapSettings(self.settings.iou_thresh, self.thresh), crops
+        )
 
 
 class Change(NamedTuple):
@@ -171,14 +177,16 @@ class Comparison:
         def half(letter: str, verdict: Verdict, pixels: Pixels) -> Html:
             misses, alarms = verdict.mistakes()
             counts = f"{letter}: {misses} missed, {alarms} false alarm{'s' * (alarms != 1)} "
-            scene = pictures.scene(pixels, pictures.USUAL, pictures.boxes_of(verdict, self.names))
+            scene = pictures.verdict_scene(verdict, self.names, pixels, pictures.USUAL)
             return tag("div", scene, tag("p", counts, pictures.left_out(verdict)))
 
         def draw(change: Change, image: str, pixels: Pixels) -> Html:
+            worse_first = change if change.gain > 0 else change[::-1]
+            crops = next((each.crops for each in worse_first if each.crops is not None), None)
             pair = tag(
                 "div",
-                half("A", change.before, pixels),
-                half("B", change.after, pixels),
+                half("A", self.first.verdict(change.before.number, crops), pixels),
+                half("B", self.second.verdict(change.after.number, crops), pixels),
                 class_="pair",
             )
             return tag("figure", pair, tag("figcaption", pictures.path_text(image)), tabindex=0)

@@ -9,7 +9,7 @@ from yolojax.scoring.nms import overlap, ranks_within
 
 MISS, FALSE_ALARM, HIT = range(3)
 NOTHING = -1  # in place of a class: the truth of a false alarm, or the detection of a miss
-MOST_MARKS = 100
+MOST_MARKS, MOST_CROPS = 100, 3
 
 # `rival` is the class of the other half of a confusion.
 _MARK = np.dtype(
@@ -19,12 +19,13 @@ _MARK = np.dtype(
 
 class Verdict(NamedTuple):
     """`confusion` has rows of (true class, detected class, count). `marks` are those of the
-    image's `boxes` that are drawn."""
+    image's `boxes` that are drawn. A tiled picture is shown as `crops`, which are boxes too."""
 
     number: int
     confusion: np.ndarray
     marks: np.ndarray
     boxes: int
+    crops: np.ndarray | None = None
 
     def mistakes(self, label: int | None = None) -> tuple[int, int]:
         """Misses and false alarms, of one class or all. A wrong class is one of each."""
@@ -36,7 +37,8 @@ class Verdict(NamedTuple):
         return misses, alarms
 
 
-def judge(image: ScoredImage, settings: MapSettings) -> Verdict:
+def judge(image: ScoredImage, settings: MapSettings, crops: np.ndarray | None = None) -> Verdict:
+    """Without `crops`, a tiled picture gets some around its mistakes."""
     shown = image.found.scores > settings.thresh
     boxes, labels, scores = (part[shown] for part in image.found)
     hit, true_labels = image.matches["hit"][shown], image.truths[:, 0].astype(int)
@@ -52,10 +54,27 @@ def judge(image: ScoredImage, settings: MapSettings) -> Verdict:
     true = np.where(hit, labels, detections["rival"])
     pairs = np.vstack([np.c_[true, labels], np.c_[unpaired, np.full(len(unpaired), NOTHING)]])
     cells, counts = np.unique(pairs, axis=0, return_counts=True)
-    marks = _thinned(np.concatenate([misses, detections]))
-    return Verdict(
-        image.number, np.c_[cells, counts].astype(np.int32), marks, len(misses) + len(hit)
-    )
+    marks = _in_turns(np.concatenate([misses, detections]))
+    if image.window and crops is None:
+        crops = _crops(
+            marks["box"][marks["kind"] != HIT], np.divide(image.window, image.size)[::-1]
+        )
+    rows = [
+        np.flatnonzero(overlap(crop, marks["box"])) for crop in (() if crops is None else crops)
+    ]
+    drawn = np.concatenate([each[:MOST_MARKS] for each in rows or [np.arange(len(marks))]])
+    confusion = np.c_[cells, counts].astype(np.int32)
+    return Verdict(image.number, confusion, marks[np.unique(drawn)], len(misses) + len(hit), crops)
+
+
+def _crops(mistakes: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Each is centred on the first mistake that no earlier one shows, and grows to hold that."""
+    crops: list[list[float]] = []
+    while len(mistakes) and len(crops) < MOST_CROPS:
+        own = np.maximum(sides, 1.2 * mistakes[0, 2:]).clip(max=1)
+        crops.append([*mistakes[0, :2].clip(own / 2, 1 - own / 2), *own])
+        mistakes = mistakes[1:][(np.abs(mistakes[1:, :2] - crops[-1][:2]) > own / 2).any(1)]
+    return np.array(crops).reshape(-1, 4)
 
 
 def _marks(
@@ -77,9 +96,9 @@ def _pair_up(misses: np.ndarray, detections: np.ndarray, iou_thresh: float) -> N
             miss["rival"] = detections["label"][on_it.argmax()]
 
 
-def _thinned(marks: np.ndarray) -> np.ndarray:
+def _in_turns(marks: np.ndarray) -> np.ndarray:
     """In a crowd, classes and kinds take turns, so that a rare mistake is still drawn. Confusions
     come first, with both their halves."""
     marks = marks[np.isfinite(marks["box"]).all(1)]
     turns = ranks_within(3 * marks["label"] + marks["kind"]) * (marks["rival"] == NOTHING)
-    return marks[np.lexsort((marks["kind"], turns))[:MOST_MARKS]]
+    return marks[np.lexsort((marks["kind"], turns))]

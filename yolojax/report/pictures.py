@@ -111,6 +111,25 @@ def boxes_of(verdict: Verdict, names: Sequence[str]) -> list[Box]:
     return list(map(box, verdict.marks[np.argsort(-verdict.marks["kind"], kind="stable")]))
 
 
+def verdict_scene(verdict: Verdict, names: Sequence[str], pixels: Pixels, side: int) -> Html:
+    """The whole image, or the verdict's crops after a map of where they lie."""
+    boxes = boxes_of(verdict, names)
+    if verdict.crops is None or not len(verdict.crops):
+        return scene(pixels, side, boxes)
+    places = [Box("crop", crop, str(n), True) for n, crop in enumerate(verdict.crops, 1)]
+    scenes, size = [scene(pixels, SMALL, places)], np.array(pixels.shape[1::-1])
+    for left, top, right, bottom in np.rint(edges_of(verdict.crops) * np.tile(size, 2)).astype(int):
+        start, extent = (left, top) / size, (right - left, bottom - top) / size
+        scenes.append(scene(pixels[top:bottom, left:right], USUAL, moved(boxes, start, extent)))
+    return tag("div", *scenes, class_="crops")
+
+
+def moved(boxes: Iterable[Box], start: np.ndarray, extent: np.ndarray) -> list[Box]:
+    """Those that reach into a part of the picture, in fractions of that."""
+    placed = (each._replace(box=(each.box - [*start, 0, 0]) / np.tile(extent, 2)) for each in boxes)
+    return [each for each in placed if (np.abs(2 * each.box[:2] - 1) <= 1 + each.box[2:]).all()]
+
+
 def path_text(path: str) -> Html:
     """One click selects all of it."""
     name = os.path.basename(path)

@@ -41,10 +41,7 @@ class Findings:
         return self.tallies()[int(np.abs(THRESHOLDS - threshold).argmin())]
 
     def best(self) -> tuple[float, float] | None:
-        """The threshold with the highest F1, and that F1. Of equals, the middle one is safest."""
-        f1 = np.array([tally.f1 for tally in self.tallies()])
-        equals = THRESHOLDS[f1 == f1.max()]
-        return (float(equals[len(equals) // 2]), float(f1.max())) if f1.any() else None
+        return best_threshold(self.counts, self.tally.truths)
 
 
 @dataclass(frozen=True)
@@ -58,14 +55,36 @@ class Review:
     confusion: Confusion
 
 
+class Counts:
+    """True and false positives at each of THRESHOLDS."""
+
+    def __init__(self, classes: int) -> None:
+        # By class, the number of THRESHOLDS that the score is above, and true or false positive.
+        self._counts = np.zeros((classes, len(THRESHOLDS) + 1, 2), int)
+
+    def add(self, matches: np.ndarray) -> None:
+        # Scores are compared in float32, as they are with `thresh`.
+        passed = np.searchsorted(THRESHOLDS.astype(np.float32), matches["score"])
+        np.add.at(self._counts, (matches["label"], passed, 1 - matches["hit"]), 1)
+
+    def by_class(self) -> np.ndarray:
+        return self._counts[:, :0:-1].cumsum(1)[:, ::-1]
+
+
+def best_threshold(counts: np.ndarray, truths: int) -> tuple[float, float] | None:
+    """The threshold with the highest F1, and that F1. Of equals, the middle one is safest."""
+    f1 = np.array([Tally(truths, tp, fp).f1 for tp, fp in counts.tolist()])
+    equals = THRESHOLDS[f1 == f1.max()]
+    return (float(equals[len(equals) // 2]), float(f1.max())) if f1.any() else None
+
+
 class Reviewer:
     """Keeps a few boxes of each image, and no pixels."""
 
     def __init__(self, classes: int, settings: MapSettings) -> None:
         self._settings = settings
         self._ledger, self._images = Ledger(classes, settings), 0
-        # By class, the number of THRESHOLDS that the score is above, and true or false positive.
-        self._counts = np.zeros((classes, len(THRESHOLDS) + 1, 2), int)
+        self._counts = Counts(classes)
         self._confusion: Confusion = collections.Counter()
         # For each class, and None for all: a heap of (mistakes, earliness, verdict).
         self._worst: dict[int | None, list[tuple[int, int, Verdict]]] = collections.defaultdict(
@@ -75,9 +94,7 @@ class Reviewer:
     def observe(self, image: ScoredImage) -> None:
         self._ledger.add(rows := image.matches, image.truths)
         self._images += 1
-        # Scores are compared in float32, as they are with `thresh`.
-        passed = np.searchsorted(THRESHOLDS.astype(np.float32), rows["score"])
-        np.add.at(self._counts, (rows["label"], passed, 1 - rows["hit"]), 1)
+        self._counts.add(rows)
         verdict, mistakes = judge(image, self._settings), collections.Counter[int | None]()
         for true, detected, count in verdict.confusion.tolist():
             self._confusion[true, detected] += count
@@ -90,7 +107,7 @@ class Reviewer:
 
     def review(self, score: Score) -> Review:
         _, by_class = self._ledger.score()
-        counts = self._counts[:, :0:-1].cumsum(1)[:, ::-1]
+        counts = self._counts.by_class()
         each = [
             Findings(
                 ap,

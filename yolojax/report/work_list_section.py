@@ -53,10 +53,7 @@ def _card(task: Task, pixels: Pixels, truths: np.ndarray) -> Html:
     others = [
         Box("other", truths[i, 1:]) for i in np.flatnonzero(near)[:40] if i != suspect["truth"]
     ]
-    moved = [
-        each._replace(box=(each.box - [*start, 0, 0]) / np.tile(extent, 2))
-        for each in others + boxes
-    ]
+    moved = pictures.moved(others + boxes, start, extent)
     heading = tag("strong", task.reason.capitalize() + f", row {task.row}" * bool(task.row))
     detail = tag("span", f"{task.detail[0].upper()}{task.detail[1:]}.")
     classes = {int(suspect[side]) for side in ("labelled", "detected")} - {NONE}

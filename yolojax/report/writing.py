@@ -41,7 +41,7 @@ def write_report(
         caption = tag(
             "figcaption", pictures.path_text(image), tag("span"), pictures.left_out(verdict)
         )
-        scene = pictures.scene(pixels, side, pictures.boxes_of(verdict, names))
+        scene = pictures.verdict_scene(verdict, names, pixels, side)
         return tag("figure", scene, caption, tabindex=0)
 
     chosen = ((verdict.number, verdict) for verdict in _by_priority(review))

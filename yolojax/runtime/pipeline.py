@@ -10,15 +10,18 @@ Result = TypeVar("Result")
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int, workers: int
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int | Callable[[], int],
+    workers: int,
 ) -> Generator[Result, None, None]:
-    """`map`, in order, with up to `ahead` results being made in the background."""
+    """`map`, in order, with up to `ahead` results being made in the background. It may vary."""
     pool = ThreadPoolExecutor(workers, "loader")
     pending: collections.deque[Future[Result]] = collections.deque()
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
+            while len(pending) > (ahead() if callable(ahead) else ahead):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

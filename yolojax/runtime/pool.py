@@ -88,6 +88,7 @@ class ImagePool:
             self.words = jnp.zeros((length, _ROW), jnp.uint32, device=self._machine.replicated)
         self.starts, self.means = np.zeros(len(rows), np.int32), np.zeros(len(rows), np.int32)
         self.lost: set[int] = set()  # those that should stay, but could not be read
+        self._passing, self._unread = set[int](), set[int]()  # the others that were sent last
         self._buffers, self._known_means = threading.local(), dict[int, int]()
 
     def fill(self, read: Read, track: Track, shortcut: Shortcut | None = None) -> None:
@@ -108,27 +109,42 @@ class ImagePool:
     ) -> Generator[tuple[Group, set[int]], None, None]:
         """Each group once its images are in `words`, with those of them that could not be read.
 
-        They stay there until the next group is asked for. Later groups are decoded meanwhile.
+        They stay there until a group needs another. Later groups are decoded meanwhile.
         """
         if self.staying == len(self.starts):
             yield from ((group, self._lost_among(images)) for group, images in groups)
             return
 
         def jobs() -> Iterator[tuple[list[int], tuple[Group, np.ndarray] | None]]:
+            coming = set[int]()
             for group, images in groups:
-                *others, last = self._parcels(
-                    np.unique(images[images >= self.staying]).tolist()
-                ) or [[]]
-                yield from ((parcel, None) for parcel in others)
-                yield last, (group, images)
+                parcels = []
+                if not coming.issuperset(passing := self._passing_among(images)):
+                    parcels, coming = self._parcels(passing), set(passing)
+                yield from ((parcel, None) for parcel in parcels[:-1])
+                yield next(reversed(parcels), []), (group, images)
 
-        row, lost = self._passing_start, set[int]()
+        row = self._passing_start
         sent = self._ahead(lambda job: (self._send(job[0], read, shortcut), job[1]), jobs())
         for parcel, ending in sent:
-            row = self._place(parcel, row, lost)
+            row = self._pass(parcel, row)
             if ending:
-                yield ending[0], lost | self._lost_among(ending[1])
-                row, lost = self._passing_start, set()
+                group, images = ending
+                # The caller may have streamed other images in between.
+                if not self._passing.issuperset(passing := self._passing_among(images)):
+                    for each in self._parcels(passing):
+                        row = self._pass(self._send(each, read, shortcut), row)
+                yield group, self._unread.intersection(passing) | self._lost_among(images)
+                row = self._passing_start
+
+    def _passing_among(self, images: np.ndarray) -> list[int]:
+        return np.unique(images[images >= self.staying]).tolist()
+
+    def _pass(self, parcel: _Parcel, row: int) -> int:
+        if parcel.images and row == self._passing_start:
+            self._passing, self._unread = set(), set()
+        self._passing.update(parcel.images)
+        return self._place(parcel, row, self._unread)
 
     def _lost_among(self, images: np.ndarray) -> set[int]:
         return self.lost.intersection(images.tolist()) if self.lost else set()

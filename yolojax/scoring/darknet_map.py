@@ -1,11 +1,12 @@
 """mAP as `darknet detector map` computes it."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from yolojax.scoring.nms import Detections, overlap
+from yolojax.scoring.nms import Detections, best_overlaps
 from yolojax.spec.settings import Size
 
 SCORE_THRESHOLD = 0.005
@@ -82,6 +83,12 @@ class ScoredImage(NamedTuple):
     truths: np.ndarray
     difficult: np.ndarray
     matches: np.ndarray
+    window: Size | None = None  # how much of it one input showed, if that is not all
+
+    @property
+    def tiles(self) -> int:
+        """How many windows its area amounts to."""
+        return math.ceil(math.prod(self.size) / math.prod(self.window or self.size))
 
 
 MATCH = np.dtype([("label", "i4"), ("score", "f4"), ("iou", "f4"), ("hit", "?"), ("excused", "?")])
@@ -99,16 +106,15 @@ def match(
     matches["label"], matches["score"] = found.labels, found.scores
     for label in np.unique(np.concatenate([truths[:, 0], difficult[:, 0]])):
         rows = np.flatnonzero(found.labels == label)
-        ious, on_difficult = (
-            overlap(found.boxes[rows, None], boxes[boxes[:, 0] == label, 1:])
+        (ious, claimed), (on_difficult, _) = (
+            best_overlaps(found.boxes[rows], boxes[boxes[:, 0] == label, 1:])
             for boxes in (truths, difficult)
         )
-        claims = (ious > iou_thresh).any(1)
-        matches["excused"][rows] = ~claims & (on_difficult > iou_thresh).any(1)
-        if claims.any():
-            _, first = np.unique(ious[claims].argmax(1), return_index=True)
-            matches["hit"][rows[claims][first]] = True
-            matches["iou"][rows[claims][first]] = ious[claims][first].max(1)
+        claims = ious > iou_thresh
+        matches["excused"][rows] = ~claims & (on_difficult > iou_thresh)
+        _, first = np.unique(claimed[claims], return_index=True)
+        matches["hit"][rows[claims][first]] = True
+        matches["iou"][rows[claims][first]] = ious[claims][first]
     return matches
 
 

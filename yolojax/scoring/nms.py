@@ -5,6 +5,7 @@ minutes to sort out. Overlaps do not depend on the class, so they are found once
 greedy choice is then made on that graph.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,11 @@ def edges_of(boxes: np.ndarray) -> np.ndarray:
     return np.hstack([centres - halves, centres + halves])
 
 
+def boxes_of(edges: np.ndarray) -> np.ndarray:
+    """The inverse of `edges_of`."""
+    return np.hstack([(edges[:, :2] + edges[:, 2:]) / 2, edges[:, 2:] - edges[:, :2]])
+
+
 def ranks_within(groups: np.ndarray) -> np.ndarray:
     """For each row, how many earlier rows are in its group."""
     order, ranks = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
@@ -68,6 +74,21 @@ def overlap(a: np.ndarray, b: np.ndarray, exponent: float | None = None) -> np.n
     return np.where(np.isfinite(result), result, 0)
 
 
+def overlaps(a: np.ndarray, b: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """The IoU of each of `a` with each of `b`, some rows at a time, so that memory is bounded."""
+    step = max(1, _PAIRS_AT_ONCE // max(len(b), 1))
+    for first in range(0, max(len(a), 1), step):
+        yield (rows := slice(first, first + step)), overlap(a[rows, None], b)
+
+
+def best_overlaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `a`: its highest IoU with one of `b`, and the first of those that has it."""
+    best, places = np.zeros(len(a), np.result_type(a, b)), np.zeros(len(a), int)
+    for rows, ious in overlaps(a, b) if len(b) else ():
+        best[rows], places[rows] = ious.max(1), ious.argmax(1)
+    return best, places
+
+
 def suppress(
     boxes: Float[np.ndarray, "slots 4"],
     scores: Float[np.ndarray, "slots classes"],
@@ -81,14 +102,43 @@ def suppress(
     kept = scores > threshold
     pairs = _overlapping_pairs(boxes, most_overlap, exponent)
     for label in np.flatnonzero(kept.sum(1) > 1):
-        if pairs is None:
-            _thin_one_by_one(kept[label], scores[label], boxes, most_overlap, exponent)
-        else:
-            _thin_in_rounds(kept[label], scores[label], *pairs)
+        _thin(kept[label], scores[label], boxes, pairs, most_overlap, exponent)
     places = np.flatnonzero(kept)
     places = places[best_first(scores.take(places))]
     labels = places // max(len(boxes), 1)
     return Detections(boxes.take(places - labels * len(boxes), 0), labels, scores.take(places))
+
+
+def suppress_rows(found: Detections, most_overlap: float, exponent: float | None) -> Detections:
+    """The same, for boxes that each have one class."""
+    kept = np.ones(len(found.scores), bool)
+    for label in np.flatnonzero(np.bincount(found.labels) > 1):
+        boxes, _, scores = selected(found, rows := np.flatnonzero(found.labels == label))
+        _thin(
+            own := kept[rows],
+            scores,
+            boxes,
+            _overlapping_pairs(boxes, most_overlap, exponent),
+            most_overlap,
+            exponent,
+        )
+        kept[rows] = own
+    rows = np.flatnonzero(kept)
+    return selected(found, rows[best_first(found.scores[rows])])
+
+
+def _thin(
+    kept: np.ndarray,
+    scores: np.ndarray,
+    boxes: np.ndarray,
+    pairs: tuple[np.ndarray, np.ndarray] | None,
+    most_overlap: float,
+    exponent: float | None,
+) -> None:
+    if pairs is None:
+        _thin_one_by_one(kept, scores, boxes, most_overlap, exponent)
+    else:
+        _thin_in_rounds(kept, scores, *pairs)
 
 
 def _overlapping_pairs(

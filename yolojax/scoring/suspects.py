@@ -9,12 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from yolojax.scoring.darknet_map import ScoredImage
-from yolojax.scoring.nms import overlap, ranks_within, selected
+from yolojax.scoring.nms import overlaps, ranks_within, selected
 
 MISSING, WRONG_CLASS, MISPLACED, UNSEEN = range(4)
 NONE = -1  # in place of a label's or a detection's class
 LEAST_SCORE, LEAST_SUSPICION = 0.02, 0.2
 MOST_DETECTIONS = 300  # of one image, beyond its count of labels
+_MOST_OF_A_TILE = 5  # further ones
 
 _SAME, _WELL_PLACED, _TOUCHING = 0.5, 0.65, 0.1  # IoUs
 _BINS, _SMOOTHING = 50, 0.12  # of the square roots of scores
@@ -36,7 +37,9 @@ class Suspects:
     def observe(self, image: ScoredImage) -> None:
         kept = (image.found.scores > LEAST_SCORE) & np.isfinite(image.found.boxes).all(1)
         kept &= ~image.matches["excused"]
-        rows = np.flatnonzero(kept)[: MOST_DETECTIONS + len(image.truths)]
+        rows = np.flatnonzero(kept)[
+            : MOST_DETECTIONS + _MOST_OF_A_TILE * (image.tiles - 1) + len(image.truths)
+        ]
         pairing = _Pairing(image._replace(found=selected(image.found, rows)))
         found = pairing.found
         cells = found.labels, _bin(found.scores)
@@ -82,7 +85,7 @@ class _Pairing:
     def __init__(self, image: ScoredImage) -> None:
         self.number, self.found = image.number, image.found
         self.labels, self.boxes = image.truths[:, 0].astype(int), image.truths[:, 1:]
-        self.ious = overlap(self.found.boxes[:, None], self.boxes)
+        self.ious = np.vstack([ious for _, ious in overlaps(self.found.boxes, self.boxes)])
         self.partner = np.full(len(self.ious), NONE)
         self.support = np.zeros(len(self.labels))  # each label's partner's score
         fitting = self.ious * (self.found.labels[:, None] == self.labels)
@@ -94,7 +97,9 @@ class _Pairing:
     def suspects(self) -> Iterator[tuple[object, ...]]:
         """At most one for each label, and one for each object."""
         found, blamed = self.found, np.zeros(len(self.labels), bool)
-        beaten = np.triu(overlap(found.boxes[:, None], found.boxes) > _SAME, 1).any(0)
+        beaten = np.triu(
+            np.vstack([x > _SAME for _, x in overlaps(found.boxes, found.boxes)]), 1
+        ).any(0)
         cases = [(row, *self._case(row)) for row in np.flatnonzero(~beaten).tolist()]
         for row, reason, truth, against in sorted(cases, key=lambda c: -c[3] * found.scores[c[0]]):
             if against > 0 and (truth == NONE or not blamed[truth]):

@@ -40,6 +40,7 @@ def split_name(name: str) -> tuple[int, str]:
 @dataclass(frozen=True, kw_only=True)
 class Graph:
     layers: tuple[Layer, ...] = ()
+    ignores: bool = False  # whether its truths can hold the boxes of `heads/ignoring.py`
     channels: Annotated[int, Key("3 for colour images, 1 for grey.")]
     adam: Annotated[bool, Key("Adam instead of SGD.")] = False
     recipe: Annotated[str, Key("`darknet`, or `tuned`, which reads the `tuned_` keys.")] = "darknet"

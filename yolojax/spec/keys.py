@@ -6,6 +6,7 @@ import math
 import re
 import types
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -30,13 +31,18 @@ class SpecError(ValueError):
 
 @dataclass(frozen=True)
 class Key:
-    """What a field means, and the range of its value or of each item in its list."""
+    """What a field means, and the range of its value or of each item in its list.
+
+    A text of its own `form` is checked by `read`, which gives its standard spelling.
+    """
 
     meaning: str
     low: float = -math.inf
     high: float = math.inf
     above: float = -math.inf
     below: float = math.inf
+    form: str = "a name"
+    read: Callable[[str], str] = str
 
     def check(self, value: float) -> None:
         for holds, words, bound in (
@@ -62,7 +68,7 @@ class Field:
         if typing.get_origin(self.type) is Literal:
             return _parse_word(text, typing.get_args(self.type))
         if self.type is str:
-            return text
+            return self.key.read(text)
         if typing.get_origin(self.type) is tuple:
             return self._parse_list(text, typing.get_args(self.type)[0])
         return self._parse_number(text, self.type)

@@ -8,6 +8,7 @@ from yolojax.spec.hyper import Hyper, RegionHyper, YoloHyper
 from yolojax.spec.layers import Tensor
 from yolojax.spec.schedule import Schedule
 from yolojax.spec.settings import Augmentation, Batching, MultiScale, Sampling, Suppression
+from yolojax.spec.tiling import Resolution, Tiling
 from yolojax.spec.tuned_keys import TunedHyper, TunedSettings
 
 
@@ -23,6 +24,11 @@ class Network:
     sampling: Sampling
     suppression: Suppression
     tuned: TunedSettings
+    tiling: Tiling
+
+    @property
+    def resolution(self) -> Resolution:
+        return Resolution(self.batching.size, self.tiling.size)
 
     @property
     def multi_scale(self) -> MultiScale:
@@ -50,7 +56,7 @@ def _off(names: str) -> dict[str, str | None]:
 
 
 _NET = SectionKind(
-    (Batching, Graph, Schedule, Hyper, Augmentation, TunedSettings, TunedHyper),
+    (Batching, Graph, Schedule, Hyper, Augmentation, Tiling, TunedSettings, TunedHyper),
     inert=(
         "inputs", "angle", "aspect", "min_crop", "max_crop", "label_smooth_eps", "cutmix",
         "loss_scale", "augment_speed", "sequential_subdivisions", "seq_scales", "optimized_memory",

@@ -85,7 +85,8 @@ class HostSource:
             own, place = self.chooser.choose(iteration, self.slots.ravel()[[row]], lost), 0
             choices.truths[row] = own.truths[0]
         sources = [read[image] for image in wanted]
-        images[row] = paint(own, place, sources, self.chooser.network.augmentation)
+        settings = self.chooser.network.augmentation
+        images[row] = paint(own, place, sources, settings, self.library.mean)
         return images, choices.truths
 
 
@@ -128,7 +129,8 @@ class DeviceSource:
         """Each iteration's choices, once all of its images are in the pool."""
         slots, avoided = self.slots.ravel(), lost | self.pool.lost
         drawn = zip(iterations, self.chooser.in_turn(iterations, slots, avoided), strict=True)
-        groups = ((pair, pair[1].panes.image.ravel()) for pair in drawn)
+        at_hand = self.chooser.stage.at_hand
+        groups = (((n, own), at_hand(n, own.panes.image.ravel(), avoided)) for n, own in drawn)
         sent = self.pool.stream(groups, self.library.read, self.library.read_into)
         for (iteration, choices), unread in sent:
             if unread:

@@ -56,11 +56,11 @@ class _Canvas:
             radius = 4 << _FRACTION_BITS
             cv2.circle(self._pixels, point, radius, colour, cv2.FILLED, cv2.LINE_AA, _FRACTION_BITS)
 
-    def pixels(self) -> np.ndarray:
+    def picture(self) -> Image.Image:
         pen = ImageDraw.Draw(image := Image.fromarray(self._pixels))
         for place, words, colour, anchor, size in self._texts:
             pen.text(place, words, colour, font_of(size), anchor)
-        return np.asarray(image)
+        return image
 
 
 def write_chart(path: Path, history: History, title: str, max_batches: int) -> None:
@@ -87,4 +87,4 @@ def write_chart(path: Path, history: History, title: str, max_batches: int) -> N
         middle, 20, " ".join(title.encode(errors="replace").decode().split()), _INK, "mm", 17
     )
     canvas.text(middle, _HEIGHT - 15, "iteration", _INK, "mm")
-    write_picture(path, canvas.pixels())
+    write_picture(path, canvas.picture())

@@ -7,6 +7,7 @@ from pathlib import Path
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import with_subdivisions
 from yolojax.data.anchor_checks import check_anchors
+from yolojax.data.census import census
 from yolojax.data.dataset import Dataset
 from yolojax.data.scans import Scans
 from yolojax.display.listener import Listener
@@ -55,10 +56,14 @@ class Plan:
     def last(self) -> int:
         return self.cfg.network.schedule.max_batches
 
+    @functools.cached_property
+    def _epoch(self) -> int:
+        return census(self.cfg.network, self.train).images
+
     def scores_at(self, iteration: int) -> bool:
         """Darknet's rule, but counted from iteration 0, so that a resume changes nothing."""
         network = self.cfg.network
-        by_epochs = self.options.map_epochs * len(self.train) // network.batching.images
+        by_epochs = self.options.map_epochs * self._epoch // network.batching.images
         period = self.options.map_every or max(FEWEST_ITERATIONS_PER_MAP, by_epochs)
         first = self.options.map_every or max(period, self.recipe.first_scored(network))
         due = iteration >= first and (iteration - first) % period == 0
@@ -115,8 +120,12 @@ def plan_training(options: TrainingOptions, listener: Listener, scans: Scans | N
     if options.tensorboard:
         require("tensorboard", "--tensorboard")
     inputs = Inputs(options.sources, listener, training=True, scans=scans)
-    cfg, data, problems = inputs.cfg, inputs.data, inputs.problems
-    train = inputs.dataset("train", training=True)
+    data, problems = inputs.data, inputs.problems
+    if inputs.cfg and data:
+        folder = Path(options.backup) if options.backup else backup_folder(data, problems)
+        files = RunFiles(folder, options.stem or Path(inputs.cfg.path).stem)
+        inputs.settle_tiling(files if options.resume else None)
+    train, cfg = inputs.dataset("train", training=True), inputs.cfg
     scored = options.map or bool(options.map_every or options.patience)
     valid, difficult = inputs.scoring_sets() if scored or inputs.has("valid") else (None, None)
     if train and valid and inputs.has("valid"):
@@ -124,8 +133,6 @@ def plan_training(options: TrainingOptions, listener: Listener, scans: Scans | N
     if cfg:
         recipe_of(cfg.network.graph).check(cfg, problems)
     if cfg and data:
-        folder = Path(options.backup) if options.backup else backup_folder(data, problems)
-        files = RunFiles(folder, options.stem or Path(cfg.path).stem)
         with problems.collecting():
             start = find_start(options, cfg, files, inputs)
             if train and not problems.errors:

@@ -274,8 +274,7 @@ class Saver:
         for pixels, rows in zip(images, truths, strict=True):
             rows = rows[rows[:, 3] > 0]
             labels = rows[:, 0].astype(int).tolist()
-            captions = [self.plan.names[label] for label in labels]
-            pictures.append(draw_boxes(pixels, rows[:, 1:], labels, captions))
+            pictures.append(draw_boxes(pixels, rows[:, 1:], labels, self.plan.names))
         with self.surviving("saving the augmented images"):
             write_picture(path, contact_sheet(pictures, math.ceil(math.sqrt(len(pictures)))))
             self.listener.note(f"Saved {path}")

@@ -1,10 +1,12 @@
 """Choosing a run's batch source, and how much memory its images get."""
 
+import functools
 from collections.abc import Hashable
 
 from yolojax.data.choices import Chooser
 from yolojax.data.image_cache import ImageCache
 from yolojax.data.library import Library, held_sizes
+from yolojax.data.visits import Visits
 from yolojax.diagnostics import Diagnostic, Location, refusal
 from yolojax.display.listener import Listener
 from yolojax.runtime import memory
@@ -28,10 +30,11 @@ class Supply:
         network = plan.cfg.network
         self._sizes = held_sizes(network, plan.train)
         panes = network.batching.images // machine.processes * network.augmentation.panes
-        self._needs = PoolNeeds.of(self._sizes, panes)
+        self._visited = Visits(network, plan.train, self._sizes).most if network.tiling.size else 0
+        self._needs = PoolNeeds.of(self._sizes, self._visited or panes)
         # Another network may need the memory that an earlier one left to the pool.
         shape = network.graph, network.batching, network.multi_scale.largest
-        self._key: Hashable = shape, panes, plan.train.exif, self._sizes.tobytes()
+        self._key: Hashable = shape, self._needs.group, plan.train.exif, self._sizes.tobytes()
 
     def wanted_bytes(self) -> int:
         """What the images would like to have of each device, beyond what they have there."""
@@ -54,19 +57,20 @@ class Supply:
         cache = self._reuse.get(
             "cache", reading, lambda: ImageCache(self._host_bytes(fit), *reading)
         )
-        library = Library(plan.train, self._sizes, cache, self._listener.warn, most_lost)
+        library = functools.partial(
+            Library, plan.train, self._sizes, warn=self._listener.warn, most_lost_percent=most_lost
+        )
         chooser = Chooser(
             fit.cfg.network, plan.recipe, plan.train, self._sizes, plan.start.progress.seed
         )
         if machine.loader == "host" or not self._has_room(fit):
-            return HostSource(chooser, library, slots, machine.workers)
+            return HostSource(chooser, library(cache, recent=self._visited), slots, machine.workers)
         # Images that stay on the device need no place in the host's cache, and on a CPU the pool
         # takes that cache's memory.
-        uncached = Library(
-            plan.train, self._sizes, ImageCache(0, *reading), self._listener.warn, most_lost
-        )
+        uncached = library(ImageCache(0, *reading))
         pool = self._reuse.get("pool", self._key, lambda: self._filled_pool(fit, uncached))
-        return DeviceSource(chooser, uncached if machine.on_cpu else library, slots, machine, pool)
+        passing = uncached if machine.on_cpu else library(cache)
+        return DeviceSource(chooser, passing, slots, machine, pool)
 
     def scoring_bytes(self, fit: Fit) -> tuple[int, int]:
         """What the validation images may take of each device: those that stay, and all."""

@@ -1,0 +1,134 @@
+"""The windows that training draws from large pictures, against the squares painted on them."""
+
+import collections
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import CFG, TRAIN, chooser_for, final_arrays, metrics, network_of, sets, succeed
+from squares import write_squares
+
+from yolojax.data import image_cache, library, visits
+from yolojax.display.listener import Listener
+from yolojax.heads import ignoring
+from yolojax.project.inputs import Inputs, Sources
+from yolojax.runtime import pool
+from yolojax.runtime.compute import Compute
+from yolojax.runtime.devices import Machine
+from yolojax.scoring.nms import edges_of
+from yolojax.training.batches import DeviceSource, HostSource
+
+pytestmark = pytest.mark.usefixtures("project")
+PLAIN = "net.hue=0", "net.saturation=1"
+PICTURE_BYTES = 400 * 300 * 3
+
+
+def host_source(*overrides):
+    usual = *PLAIN, "net.tile=80x60", "net.batch=16", "net.width=96", "net.height=64"
+    inputs = Inputs(Sources("net.cfg", "obj.data", overrides=(*usual, *overrides)), Listener())
+    dataset, network = inputs.dataset("train", training=True), inputs.cfg.network
+    sizes, cache = library.held_sizes(network, dataset), image_cache.ImageCache(0, 3, True)
+    most = visits.Visits(network, dataset, sizes).most
+    images = library.Library(dataset, sizes, cache, print, 90, most)
+    return HostSource(chooser_for(network, dataset), images, np.arange(16)[None], 2)
+
+
+def samples(source, count=6):
+    for images, truths in source.batches(range(1, count + 1)):
+        yield from zip(images[0], truths[0], strict=True)
+
+
+@pytest.mark.parametrize("recipe", ["darknet", "tuned"])
+@pytest.mark.parametrize("mosaic", [0, 1])
+def test_every_bright_pixel_is_in_a_box_and_every_box_is_bright(recipe, mosaic):
+    write_squares("train", 3)
+    keys = f"net.recipe={recipe}", "net.tuned_version=2", f"net.mosaic={mosaic}"
+    source = host_source(*keys, "net.mosaic_bound=1", "yolo.resize=1.5", "net.max_batches=99")
+    whole, ignored = [], []
+    for pixels, rows in samples(source):
+        rows, unexplained = rows[rows[:, 3] != 0], pixels > 200
+        assert (np.diff(np.sign(rows[:, 3])) <= 0).all()  # the ignored ones come last
+        for row, edges in zip(rows, edges_of(np.abs(rows[:, 1:])) * (96, 64, 96, 64), strict=True):
+            (left, top, right, bottom), label = edges.round().astype(int), int(row[0])
+            assert (pixels[top + 1 : bottom - 1, left + 1 : right - 1, label] > 200).all()
+            unexplained[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1, label] = False
+            (whole if row[3] > 0 else ignored).append((right - left) * (bottom - top))
+        assert unexplained.sum() < 24  # a sliver under one pixel has no box
+    # A square of 12 pixels in a tile of 80x60 is 14.4x12.8 of the input.
+    assert 0.5 < np.median(whole) / (14.4 * 12.8) < 1.5
+    assert np.median(ignored) < np.median(whole) / 4
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_the_share_of_windows_with_objects_is_the_cfgs(share):
+    labels = write_squares("train", 6, size=(1200, 900), filled=0.001, seed=1)
+    assert 0 < sum(map(bool, map(len, labels))) < 6
+    chooser = host_source(f"net.tile_objects={share}", "yolo.jitter=0").chooser
+    truths = np.vstack([each.truths for each in chooser.in_turn(range(1, 41), np.arange(16))])
+    assert (truths[:, 0, 3] > 0).mean() == pytest.approx(share, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("side", "keys", "share"), [(12, (), 0), (70, (), 0.1), (12, ("net.tile_whole=.5",), 0.5)]
+)
+def test_whole_pictures_are_shown_if_an_object_is_larger_than_a_tile(side, keys, share):
+    write_squares("train", 2, side=side, step=100)
+    chooser = host_source(*keys, "yolo.jitter=0").chooser
+    chosen = list(chooser.in_turn(range(1, 41), np.arange(16)))
+    is_whole = np.concatenate([~each.panes.margins[:, 0].any(1) for each in chosen])
+    assert is_whole.mean() == pytest.approx(share, abs=0.05)
+    # At 96x64, the small squares are 3 pixels wide there, and so are neither taught nor denied.
+    widths = np.vstack([each.truths for each in chosen])[is_whole, :12, 3]
+    np.testing.assert_allclose(widths, (1 if side > 12 else -1) * side / 400, atol=1e-5)
+
+
+def test_an_ignored_box_stops_only_the_push_against_objectness_in_its_cells():
+    graph = network_of(CFG).graph
+    truths = jnp.array([[[0, 0.3, 0.6, -0.2, 0.1], [1, 0.9, 0.1, 0.1, 0.1], [0, 0, 0, 0, 0]]])
+    expected = np.ones((1, 8, 8, 16))
+    expected[0, 4:6, 1:4, [4, 12]] = 0  # it spans 4.4 to 5.2 cells down, and 1.6 to 3.2 across
+    np.testing.assert_array_equal(
+        ignoring.ignore(graph, [jnp.ones((1, 8, 8, 16))], truths)[0], expected
+    )
+    assert (ignoring.ignore(graph, [-jnp.ones((1, 8, 8, 16))], truths)[0] == -1).all()
+
+
+@pytest.mark.parametrize("lost", [(), (0, 1, 2, 3, 4)])
+def test_both_loaders_decode_a_picture_once_for_each_visit(lost, monkeypatch):
+    write_squares("train", 6)
+    monkeypatch.setattr(visits, "VISIT_BYTES", 2 * PICTURE_BYTES)
+    monkeypatch.setattr(library, "RETRY_DELAYS", ())
+    host, decoded, decode = host_source("net.mosaic=1"), [], image_cache.decode
+    monkeypatch.setattr(image_cache, "decode", lambda *a: decoded.append(a[0]) or decode(*a))
+    for number in lost:
+        os.remove(f"obj/train-{number}.png")
+    machine, images = Machine.of(Compute()), host.library
+    kept = pool.ImagePool(machine, pool.PoolNeeds.of(images.sizes, 2), 0)
+    uncached = library.Library(images.dataset, images.sizes, images.cache, print, 90)
+    monkeypatch.setattr(uncached, "read_into", None)
+    device = DeviceSource(host.chooser, uncached, host.slots, machine, kept)
+    # Two pictures have 50 tiles, which last four iterations of 16. Three visits make a round.
+    theirs, ours = (list(samples(each, 12)) for each in (replace(host, workers=1), device))
+    for a, b in zip(theirs, ours, strict=True):
+        np.testing.assert_array_equal(a[0], b[0])
+        np.testing.assert_array_equal(a[1], b[1])
+    assert lost or collections.Counter(decoded) == dict.fromkeys(images.dataset.images, 2)
+
+
+@pytest.mark.parametrize("recipe", ["darknet", "tuned"])
+def test_a_run_resumes_exactly_on_the_other_loader_without_the_flag(recipe, stop_at, monkeypatch):
+    write_squares("train", 4, size=(200, 100))
+    write_squares("valid", 2, size=(200, 100))
+    monkeypatch.setattr(visits, "VISIT_BYTES", 2 * 200 * 100 * 3)
+    flags = "--recipe", recipe, "--map-every", 7, *sets(*PLAIN, "net.max_batches=14")
+    succeed(*TRAIN, *flags, "--tile", 64, "--backup", "whole")
+    stop_at(4, *flags, "--tile", "64x64")
+    resumed = succeed(*TRAIN, *flags, "--resume", "--loader", "device", "--cache", 0)
+    assert "Took tile=64x64 from" in resumed.err and "warning" not in resumed.err
+    np.testing.assert_array_equal(final_arrays(), final_arrays("whole"))
+    for ours, theirs in zip(metrics(), metrics("whole/net_metrics.jsonl"), strict=True):
+        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=1e-4)
+    assert "tile=64x64" in Path("backup/net_effective.cfg").read_text()

@@ -1,0 +1,87 @@
+"""Noticing boxes that are too small or too close for a network, and the tile that mends that."""
+
+import numpy as np
+
+from yolojax.data.anchors import box_sizes, current_anchors, nearest_anchors
+from yolojax.data.census import Cells
+from yolojax.data.dataset import Dataset
+from yolojax.diagnostics import Location, Problems
+from yolojax.spec.network import Network
+from yolojax.spec.settings import Size
+from yolojax.spec.tiling import LARGEST_TILE, SEEN_PIXELS, SMALLEST_TILE, written
+
+CLEAR_PIXELS = 20  # the side of a square box that a small network finds readily
+ROOMY = 0.6  # of a tile's side: the longest box that tiles usually show whole
+_NEARLY_AS_MANY = 0.05
+_STEPS_IN_AN_OCTAVE = 8
+_MOST_TROUBLED = 0.1  # of the boxes, with each class counting alike
+_LEAST_GAIN = 2  # the zoom for which tiles are worth their time
+_USUAL_INPUT = 416  # a smaller picture needs a larger network, and no tiles
+
+
+def derived_tile(dataset: Dataset, size: Size) -> Size:
+    """The largest tile of the input's shape in which about the most boxes are clear.
+
+    Each class counts alike, and a box that is whole too counts double. Pixels are not enlarged, and
+    no side is longer than the pictures'.
+    """
+    cells = Cells(dataset, size)
+    if not len(cells.pixels):
+        return size
+    shape, longest = np.array(size[::-1]), cells.sides.max(0).clip(SMALLEST_TILE, LARGEST_TILE)
+    steps = np.ceil(_STEPS_IN_AN_OCTAVE * np.log2((longest / shape).max())).clip(0)
+    zooms = 2 ** (np.arange(steps + 1) / _STEPS_IN_AN_OCTAVE)
+    tiles = np.minimum(np.ceil(zooms[:, None] * shape / 16) * 16, longest)
+    weights = _weights(dataset)
+
+    def share(tile: np.ndarray) -> float:
+        clear = (cells.pixels * shape / tile).prod(1) >= CLEAR_PIXELS**2
+        whole = ((cells.pixels <= ROOMY * tile) | (cells.sides[cells.picture] <= tile)).all(1)
+        return float(weights @ (clear * (1 + whole)))
+
+    shares = np.array(list(map(share, tiles)))
+    width, height = tiles[shares >= (1 - _NEARLY_AS_MANY) * shares.max()][-1 if shares.any() else 0]
+    return int(height), int(width)
+
+
+def check_object_sizes(network: Network, dataset: Dataset, problems: Problems) -> None:
+    """Warns only if tiles, or smaller ones, would help."""
+    sizes = box_sizes(dataset, network.resolution, network.augmentation.letter_box)
+    small, hidden = sizes.clip(0).prod(1) < SEEN_PIXELS**2, _share_a_slot(network, dataset, sizes)
+    if (small | hidden) @ _weights(dataset) <= _MOST_TROUBLED:
+        return
+    tile = derived_tile(dataset, network.batching.size)
+    windows = np.array([network.resolution.window(each.size) for each in dataset.facts])
+    gains = np.sqrt((windows / tile).prod(1)).repeat(list(map(len, dataset.boxes)))
+    if np.median(gains[small | hidden]) >= _LEAST_GAIN and windows.max() > _USUAL_INPUT:
+        problem = (
+            f"{small.sum():,} of {len(sizes):,} boxes are under {SEEN_PIXELS} pixels at the"
+            f" network's {written(network.batching.size)}, and {hidden.sum():,} share a slot with"
+            " another, so many will be missed"
+        )
+        fix = f"pass --tile {written(tile)} (docs/tiling.md)"
+        problems.warn(Location(dataset.source), problem, fix)
+
+
+def _weights(dataset: Dataset) -> np.ndarray:
+    """Of the boxes. They add up to 1, and as in mAP each class has an equal part."""
+    _, places, counts = np.unique(dataset.labels(), return_inverse=True, return_counts=True)
+    return 1 / (counts[places] * len(counts))
+
+
+def _share_a_slot(network: Network, dataset: Dataset, sizes: np.ndarray) -> np.ndarray:
+    """Whether another box has the same best anchor, in the same cell of that anchor's head."""
+    anchors, unit = current_anchors(network)
+    grids, nodes = np.zeros((len(anchors), 2)), network.nodes()
+    for index, head in network.graph.heads.items():
+        own = [each for each in head.anchor_ids if each < len(anchors)]
+        grids[own] = np.maximum(grids[own], nodes[index].shape[1::-1])
+    used = np.flatnonzero(grids[:, 0])
+    best = used[nearest_anchors(sizes.clip(1e-6), (anchors * unit)[used])]
+    picture = np.arange(len(dataset)).repeat(list(map(len, dataset.boxes)))
+    extents = np.array([network.resolution.extent(each.size) for each in dataset.facts])
+    across = (extents / network.batching.size)[picture, ::-1]
+    cells = (np.concatenate(dataset.boxes)[:, 1:3] * across * grids[best]).astype(int)
+    slots = ((picture * len(anchors) + best) << 32) + (cells.clip(0, 0xFFFF) << [16, 0]).sum(1)
+    _, places, counts = np.unique(slots, return_inverse=True, return_counts=True)
+    return counts[places] > 1

@@ -1,0 +1,143 @@
+"""Drawing windows of a tile's size from large pictures. Pairs are x, then y.
+
+Augmentation takes a window for an image, but where it would pad, the picture goes on.
+"""
+
+import functools
+import itertools
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from yolojax.data import framing
+from yolojax.data.census import Cells
+from yolojax.data.dataset import Dataset
+from yolojax.data.moving_boxes import BoxTable, Crops, Moving
+from yolojax.data.scenes import Request, Scene
+from yolojax.data.visits import Visits
+from yolojax.spec.network import Network
+from yolojax.spec.tiling import SEEN_PIXELS
+
+USUAL_WHOLE_SHARE = 0.1
+
+
+class _Lottery(NamedTuple):
+    items: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, items: np.ndarray, weights: np.ndarray) -> "_Lottery":
+        return cls(items, weights[items].cumsum())
+
+    def drawn(self, draws: np.ndarray) -> np.ndarray:
+        """−1 if there is nothing to draw."""
+        if not len(self.items):
+            return np.full(draws.shape, -1)
+        return self.items[np.searchsorted(self.ends, draws * self.ends[-1])]
+
+
+class _Visit(NamedTuple):
+    pictures: _Lottery
+    boxes: _Lottery
+    large: _Lottery  # the boxes that no tile can hold
+
+
+class TiledPictures:
+    """`sizes` has the height and width at which each picture is held."""
+
+    def __init__(self, network: Network, dataset: Dataset, sizes: np.ndarray, seed: int) -> None:
+        tiling, self._network, self._seed = network.tiling, network, seed
+        assert tiling.size
+        self._cells, self._visits = Cells(dataset, tiling.size), Visits(network, dataset, sizes)
+        self._boxes, self._sides = BoxTable(dataset.boxes), sizes[:, ::-1]
+        shares = (tiling.size[::-1] / self._cells.sides).clip(max=1)
+        self._tiles = np.rint(shares * self._sides).clip(1).astype(int)
+        self._is_large = (self._cells.pixels > tiling.size[::-1]).any(1)
+        usual = USUAL_WHOLE_SHARE * self._is_large.any()
+        self._whole_share = usual if tiling.tile_whole is None else tiling.tile_whole
+        self._visit = functools.lru_cache(maxsize=4)(self._lotteries)
+
+    def _lotteries(self, number: int) -> _Visit:
+        """Every cell that has boxes is as likely as another, however many it has."""
+        pictures, cells = self._visits.pictures(number, self._seed), self._cells
+        boxes = np.flatnonzero(np.isin(cells.picture, pictures))
+        return _Visit(
+            _Lottery.of(pictures, cells.counts),
+            _Lottery.of(boxes, 1 / cells.company),
+            _Lottery.of(boxes[self._is_large[boxes]], self._is_large),
+        )
+
+    def _readable(self, iteration: int, lost: Collection[int]) -> np.ndarray:
+        """Of this iteration's visit, or if all of those are lost, of the next that has some."""
+        visits = map(self._visit, itertools.count(self._visits.number(iteration)))
+        return next(filter(len, (np.setdiff1d(v.pictures.items, list(lost)) for v in visits)))
+
+    def at_hand(self, iteration: int, shown: np.ndarray, lost: Collection[int]) -> np.ndarray:
+        return self._readable(iteration, lost)
+
+    def scene(self, request: Request) -> Scene:
+        drawn = (self._drawn(iteration, request) for iteration in request.iterations)
+        image, box, is_whole, draws = map(np.concatenate, zip(*drawn, strict=True))
+        image[~request.is_used] = -1
+        whole = self._sides[image]
+        sides = np.where(is_whole[..., None], whole, self._tiles[image])
+        corners = np.where(box[..., None] < 0, draws[..., :2], self._boxes.corners(box)) * whole
+        # The window lies anywhere that keeps the box whole, or if it is too large, within it.
+        first, last = corners[1] - sides, corners[0]
+        start = np.rint(first + draws[..., 2:] * (last - first)).clip(0, whole - sides).astype(int)
+        focus = ((corners - start) / sides).clip(0, 1)
+        is_shrunk = is_whole & (sides > self._tiles[image]).any(-1)
+        size = self._network.batching.size
+        least = is_shrunk * SEEN_PIXELS**2 / (size[0] * size[1])
+        return _Windows(image, sides, whole, start, focus, least, self._boxes, request.seeds)
+
+    def _drawn(self, iteration: int, request: Request) -> tuple[np.ndarray, ...]:
+        """Each pane's picture, its box or −1, whether it is shown whole, and four more draws."""
+        shape = self._network.batching.images, request.is_used.shape[1], 7
+        draws = np.random.default_rng([self._seed, iteration, 1, 2]).random(shape)[request.slots]
+        visit, pick = self._visit(self._visits.number(iteration)), draws[..., 0]
+        is_whole = draws[..., 1] < self._whole_share
+        box = np.where(
+            draws[..., 2] < self._network.tiling.tile_objects, visit.boxes.drawn(pick), -1
+        )
+        box = np.where(is_whole, visit.large.drawn(pick), box)
+        image = visit.pictures.drawn(pick)
+        image[box >= 0] = self._cells.picture[box[box >= 0]]
+        if (gone := np.isin(image, list(request.lost))).any():
+            others = self._readable(iteration, request.lost)
+            image[gone], box[gone] = others[(pick[gone] * len(others)).astype(int)], -1
+        return image, box, is_whole, draws[..., 3:]
+
+
+@dataclass(frozen=True)
+class _Windows:
+    image: np.ndarray
+    sides: np.ndarray
+    whole: np.ndarray  # the sides of each window's picture
+    start: np.ndarray
+    corners: np.ndarray
+    least: np.ndarray  # the share of the input under which a box is too small to teach
+    table: BoxTable
+    seeds: np.ndarray
+
+    def focus(self, draws: np.ndarray) -> np.ndarray:
+        return self.corners
+
+    def shown(self, crops: Crops) -> tuple[Crops, Moving]:
+        margins = crops.margins + np.dstack([self.start, self.whole - self.sides - self.start])
+        near, far = margins[..., :2] / self.whole, 1 - margins[..., 2:] / self.whole
+        views = np.stack([near, far]).reshape(2, -1, 2).transpose(0, 2, 1)
+        boxes = self.table.within(self.image.ravel(), views, self.seeds.ravel())
+        return Crops(self.whole, margins, crops.flip), boxes
+
+    def taught(self, boxes: Moving, crops: Crops, frames: bool) -> tuple[np.ndarray, np.ndarray]:
+        """A box that is mostly cut off, or too small to see, gets a negative width. The step then
+        takes it for neither object nor background. Such rows come last, in case room is short."""
+        columns, sample = boxes.columns(), boxes.pane // self.image.shape[1]
+        is_seen = columns[3] * columns[4] >= self.least.ravel()[boxes.pane]
+        is_ignored = ~(framing.is_visible(boxes, crops) & is_seen)
+        columns[3, is_ignored] *= -1
+        order = np.argsort(2 * sample + is_ignored, kind="stable")
+        return columns[:, order], sample[order]

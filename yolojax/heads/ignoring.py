@@ -1,0 +1,33 @@
+"""Boxes that are taught as neither object nor background: rows of truths with a negative width."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from yolojax.spec.graph import Graph
+from yolojax.spec.heads import Head
+
+
+def without_ignored(truths: Float[Array, "n truths 5"]) -> Float[Array, "n truths 5"]:
+    return jnp.where(truths[..., 3:4] < 0, 0, truths)
+
+
+def ignore(graph: Graph, slopes: Sequence[Array], truths: Array) -> list[Array]:
+    """The heads' cotangents, of which none now lowers the objectness in a cell under such a box."""
+    pairs = zip(graph.heads.values(), slopes, strict=True)
+    return [_ignore(head, slope, truths) for head, slope in pairs]
+
+
+def _ignore(head: Head, slope: Float[Array, "n rows columns channels"], truths: Array) -> Array:
+    def touched(centre: Array, side: Array, cells: int) -> Array:
+        distance = jnp.abs(centre[..., None] * cells - np.arange(cells, dtype=np.float32) - 0.5)
+        return (side[..., None] > 0) & (2 * distance < side[..., None] * cells + 1)
+
+    _, x, y, w, h = jnp.moveaxis(truths, -1, 0)
+    down, across = touched(y, h, slope.shape[1]), touched(x, -w, slope.shape[2])
+    is_under = down.astype(jnp.float32).mT @ across.astype(jnp.float32) > 0
+    channels = np.arange(head.filters) % (head.filters // len(head.anchor_ids))
+    return jnp.where(is_under[..., None] & (channels == head.box_channels) & (slope > 0), 0, slope)

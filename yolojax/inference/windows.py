@@ -1,0 +1,73 @@
+"""One input of the network: which part of an image it shows, and how that is resized."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float32
+
+from yolojax.data.images import Pixels
+from yolojax.spec.settings import Size
+
+
+class Window(NamedTuple):
+    """An image, resized to `inner` and centred on grey of `size`.
+
+    The image is a tile of a picture if there is a `region`: its left, top, right and bottom there.
+    """
+
+    size: Size
+    inner: Size
+    region: tuple[int, int, int, int] | None = None
+
+    def edges(self, source: Size) -> tuple[int, int, int, int]:
+        return self.region or (0, 0, source[1], source[0])
+
+    def cut(self, pixels: Pixels) -> Float32[np.ndarray, "rows columns channels"]:
+        """The input's values, from 0 to 1."""
+        left, top, right, bottom = self.edges((pixels.shape[0], pixels.shape[1]))
+        pixels = pixels[top:bottom, left:right]
+        (height, width), (top, left) = self.inner, self.corner
+        canvas = np.full((*self.size, pixels.shape[2]), 0.5, np.float32)
+        resized = _interpolate(_interpolate(pixels, height, 0), width, 1)
+        canvas[top : top + height, left : left + width] = resized / 255
+        return canvas
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        """The input's row and column where the image begins."""
+        return (self.size[0] - self.inner[0]) // 2, (self.size[1] - self.inner[1]) // 2
+
+    def to_image(self, boxes: np.ndarray) -> np.ndarray:
+        """From fractions of the network's input to fractions of the image.
+
+        Like Darknet, this uses the exact half margin, though `corner` rounds it down.
+        """
+        share = self._share
+        with np.errstate(over="ignore"):
+            return np.hstack([(boxes[:, :2] - (1 - share) / 2) / share, boxes[:, 2:] / share])
+
+    def to_network(self, boxes: np.ndarray) -> np.ndarray:
+        """The inverse of `to_image`."""
+        share = self._share
+        return np.hstack([boxes[:, :2] * share + (1 - share) / 2, boxes[:, 2:] * share])
+
+    @property
+    def _share(self) -> np.ndarray:
+        return (np.array(self.inner) / self.size)[::-1].astype(np.float32)
+
+
+def interpolation_step(length: int, count: int) -> np.float32:
+    """How far apart, in source pixels, `count` samples lie when their ends are the source's."""
+    return np.float32((length - 1) / max(count - 1, 1))
+
+
+def _interpolate(values: np.ndarray, count: int, axis: int) -> np.ndarray:
+    """Bilinear with aligned corners and no antialiasing: Darknet's own, unlike OpenCV's."""
+    last = values.shape[axis] - 1
+    places = np.arange(count, dtype=np.float32) * interpolation_step(last + 1, count)
+    below = np.minimum(places.astype(int), last)
+    weight = (places - below.astype(np.float32)).reshape(-1, *[1] * (values.ndim - axis - 1))
+    return (
+        values.take(below, axis) * (1 - weight)
+        + values.take(np.minimum(below + 1, last), axis) * weight
+    )

@@ -1,0 +1,145 @@
+"""Joining the detections of overlapping tiles, so that each object comes out once and whole.
+
+Two tiles see one object if their boxes agree within the area that both tiles show. Each side of the
+object is then taken from the tiles whose own edge did not cut it there. Boxes are held as left,
+top, right and bottom, in the picture's pixels.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from yolojax.scoring.nms import Detections, boxes_of, edges_of, overlap, selected, suppress_rows
+from yolojax.spec.settings import Size
+
+MOST_OF_A_TILE = 2000  # detections; only an untrained network has more
+# A box may be cut if it ends within these shares, of the tile and of itself, from the tile's edge.
+_NEAR_EDGE, _OF_ITS_SIDE = 0.02, 0.05
+_SAME = 0.5  # IoU
+_DISOWNED = 0.1  # on the score of a cut box that another tile showed whole, and did not find
+_UNFINISHED = 0.7  # on that of a cut box whose remainder nobody found
+_LARGE = 0.5  # of a tile: the shortest box that the whole picture's pass contributes
+_OUTWARDS = np.array([-1, -1, 1, 1])
+
+
+class _Parts(NamedTuple):
+    """The detections of all tiles, in the order of the tiles."""
+
+    tile: np.ndarray
+    edges: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class Seams:
+    """Tiles of one size, which begin at each of `tops` and `lefts`, and the settings of NMS."""
+
+    picture: Size
+    tile: Size
+    tops: Sequence[int]
+    lefts: Sequence[int]
+    most_overlap: float
+    exponent: float | None
+
+    @property
+    def regions(self) -> np.ndarray:
+        """The edges of each tile, row by row."""
+        corners = np.array([(left, top) for top in self.tops for left in self.lefts])
+        return np.hstack([corners, corners + self.tile[::-1]])
+
+    def join(self, results: Sequence[Detections]) -> Detections:
+        """From each tile's result, in fractions of it, and then perhaps the whole picture's."""
+        regions, extent = self.regions, self.picture[::-1] * 2
+        own = [_finite(each) for each in results[: len(regions)]]
+        tile = np.arange(len(own)).repeat([len(each.scores) for each in own])
+        boxes, labels, scores = map(np.concatenate, zip(*own, strict=True))
+        edges = edges_of(boxes) * (self.tile[::-1] * 2) + np.tile(regions[tile, :2], 2)
+        found = [self._objects(_Parts(tile, edges, labels, scores), regions)]
+        for whole in map(_finite, results[len(regions) :]):
+            whole = whole._replace(boxes=whole.boxes * extent)
+            found.append(selected(whole, (whole.boxes[:, 2:] / self.tile[::-1]).max(1) > _LARGE))
+        joined = Detections(*map(np.concatenate, zip(*found, strict=True)))
+        boxes, labels, scores = suppress_rows(joined, self.most_overlap, self.exponent)
+        return Detections((boxes / extent).astype(np.float32), labels, scores)
+
+    def _objects(self, parts: _Parts, regions: np.ndarray) -> Detections:
+        is_cut = self._is_cut(parts.edges, regions[parts.tile])
+        pairs, is_shown_elsewhere = self._pairs(parts, regions)
+        _, first, group = np.unique(_grouped(pairs, parts.tile), True, True)
+
+        def over_groups(values: np.ndarray, how: np.ufunc = np.maximum) -> np.ndarray:
+            return how.reduceat(values[order], starts) if len(values) else values
+
+        order = np.argsort(group, kind="stable")
+        starts = np.searchsorted(group[order], np.arange(len(first)))
+        is_whole = is_cut.sum(1, keepdims=True) == 0
+        weights = parts.scores[:, None] * np.where(over_groups(is_whole)[group], is_whole, ~is_cut)
+        total, farthest = over_groups(weights, np.add), over_groups(parts.edges * _OUTWARDS)
+        mean = over_groups(weights * parts.edges, np.add) / np.where(total > 0, total, 1)
+        boxes = boxes_of(np.where(total > 0, mean, farthest * _OUTWARDS))
+        areas = boxes_of(parts.edges)[:, 2:].prod(1)
+        shares = areas / over_groups(areas)[group]
+        doubt = np.where(over_groups(is_shown_elsewhere, np.minimum), _DISOWNED, _UNFINISHED)
+        scores = over_groups(parts.scores * shares) * np.where(total.all(1), 1, doubt)
+        return Detections(boxes, parts.labels[first], scores.astype(np.float32))
+
+    def _is_cut(self, edges: np.ndarray, regions: np.ndarray) -> np.ndarray:
+        """For each side of each box. The picture's own border cuts nothing."""
+        sides = np.tile(edges[:, 2:] - edges[:, :2], 2)
+        least = _NEAR_EDGE * np.array(self.tile[::-1] * 2) + _OF_ITS_SIDE * sides
+        return ((regions - edges) * _OUTWARDS < least) & (regions != (0, 0, *self.picture[::-1]))
+
+    def _neighbours(self) -> Iterator[tuple[int, int]]:
+        """Each pair of tiles that overlap."""
+        rows, columns = (
+            np.argwhere(np.abs(np.subtract.outer(starts, starts)) < side).tolist()
+            for starts, side in zip((self.tops, self.lefts), self.tile, strict=True)
+        )
+        for (top, other_top), (left, other_left) in itertools.product(rows, columns):
+            if (top, left) < (other_top, other_left):
+                yield top * len(self.lefts) + left, other_top * len(self.lefts) + other_left
+
+    def _pairs(self, parts: _Parts, regions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The parts of one object, surest first, and whether another tile has each whole."""
+        starts = np.searchsorted(parts.tile, np.arange(len(regions) + 1))
+        pairs, strengths = [np.empty((0, 2), int)], [np.empty(0)]
+        is_shown_elsewhere = np.zeros(len(parts.tile), bool)
+
+        def shared_with(tile: int, other: int) -> tuple[np.ndarray, np.ndarray]:
+            own, common = slice(*starts[tile : tile + 2]), regions[[tile, other]]
+            is_shown_elsewhere[own] |= ~self._is_cut(parts.edges[own], regions[other]).any(1)
+            low, high = np.tile(common[:, :2].max(0), 2), np.tile(common[:, 2:].min(0), 2)
+            boxes = boxes_of(parts.edges[own].clip(low, high))
+            rows = np.flatnonzero(boxes[:, 2:].all(1))
+            return own.start + rows, boxes[rows]
+
+        for one, other in self._neighbours():
+            (a, ours), (b, theirs) = shared_with(one, other), shared_with(other, one)
+            i, j = np.nonzero(parts.labels[a, None] == parts.labels[b])
+            ious = overlap(ours[i], theirs[j])
+            pairs.append(np.column_stack([a[i], b[j]])[ious > _SAME])
+            strengths.append(ious[ious > _SAME] * np.sqrt(parts.scores[pairs[-1]].prod(1)))
+        order = np.argsort(-np.concatenate(strengths), kind="stable")
+        return np.vstack(pairs)[order], is_shown_elsewhere
+
+
+def _finite(found: Detections) -> Detections:
+    is_sound = np.isfinite(found.boxes).all(1) & (found.boxes[:, 2:] > 0).all(1)
+    return selected(found, np.flatnonzero(is_sound)[:MOST_OF_A_TILE])
+
+
+def _grouped(pairs: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+    """A number for each part's object. What one tile tells apart is never joined."""
+    group, members = list(range(len(tiles))), dict[int, dict[int, int]]()
+    for (a, b), (a_tile, b_tile) in zip(pairs.tolist(), tiles[pairs].tolist(), strict=True):
+        ours, theirs = members.get(group[a], {a_tile: a}), members.get(group[b], {b_tile: b})
+        if ours.keys().isdisjoint(theirs):
+            members.pop(group[b], None)
+            members[kept := group[a]] = ours | theirs
+            for part in theirs.values():
+                group[part] = kept
+    return np.array(group, int)
