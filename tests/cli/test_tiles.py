@@ -121,7 +121,7 @@ def test_later_commands_need_no_flag():
     assert Path("report.html").read_text().count('class="crops"') == 2
     succeed("export", "--out", "model.onnx")
     metadata = {each.key: json.loads(each.value) for each in onnx.load("model.onnx").metadata_props}
-    assert (metadata["tile"], metadata["tile_overlap"]) == ([int(tile[1]), int(tile[2])], 0.25)
+    assert (metadata["tile"], metadata["tile_overlap"]) == ([int(tile[1]), int(tile[2])], 0.2)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A network with its weights, for detecting in arrays and for a training loop of one's own."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import overload
@@ -17,7 +18,7 @@ from yolojax.cfg.edits import with_overrides
 from yolojax.data.images import Pixels
 from yolojax.diagnostics import Location, refusal
 from yolojax.formats.weights import Weights, initial_arrays, read_weights, write_weights
-from yolojax.inference.predictor import detector
+from yolojax.inference.predictor import Forward, detector, forward_of
 from yolojax.model import Detector
 from yolojax.project.inputs import Inputs
 from yolojax.project.tile_settings import with_derived_tile
@@ -110,11 +111,16 @@ class Model:
         pixels = [_pixels(image) for image in ([images] if single else images)]
         network, sizes = self._tiled(tile, tile_overlap), [(len(p), p.shape[1]) for p in pixels]
         batched = len(sizes) > 1 or any(network.resolution.window(size) != size for size in sizes)
-        loaded = network, self.variables, self._machine
-        predictor = detector(*loaded, thresh, nms, batched=batched, listener=Logged())
+        predictor = detector(network, self._forward(batched), thresh, nms)
         feed = predictor.host_feed(_pixels)
         found = [each.found for each in predictor.predict(feed, pixels)]
         return found[0] if single else found
+
+    @functools.cached_property
+    def _forward(self) -> Callable[[bool], Forward]:
+        """Finding the compiled step again would take longer than running it."""
+        loaded = self._network, self.variables, self._machine
+        return functools.cache(lambda batched: forward_of(*loaded, batched, Logged()))
 
     def _tiled(self, tile: Tile, overlap: float | None) -> Network:
         if tile is None and overlap is None:

@@ -84,7 +84,7 @@ def _check_overlap(tiling: Tiling, net: Section, problems: Problems) -> None:
         problem = (
             f"tile_overlap={tiling.tile_overlap:g} is over {MOST_OVERLAP:.0%} of a tile's side"
         )
-        fix = "give a share, such as 0.25, or a number of pixels"
+        fix = "give a share, such as 0.2, or a number of pixels"
         problems.error(net.place("tile_overlap"), problem, fix)
 
 

@@ -44,11 +44,10 @@ def load_detection(
 ) -> "Detection":
     loaded = _load(inputs, start)
     from yolojax.inference.detection import Detection
-    from yolojax.inference.predictor import detector
+    from yolojax.inference.predictor import detector, forward_of
 
-    predictor = detector(
-        *loaded, threshold, most_overlap, batched=batched, listener=inputs.listener
-    )
+    forward = forward_of(*loaded, batched, inputs.listener)
+    predictor = detector(forward.network, forward, threshold, most_overlap)
     return Detection(predictor, inputs.names, inputs.sources.tolerance.exif, inputs.listener)
 
 

@@ -164,22 +164,19 @@ class Predictor:
                 results, terms = [], []
 
 
-def detector(
-    network: Network,
-    variables: Variables,
-    machine: Machine,
-    threshold: float,
-    most_overlap: float,
-    *,
-    batched: bool,
-    listener: Listener,
-) -> Predictor:
-    """Unless it is `batched`, it answers for each image before it asks for the next."""
+def forward_of(
+    network: Network, variables: Variables, machine: Machine, batched: bool, listener: Listener
+) -> Forward:
+    """Unless it is `batched`, a predictor answers for each image before it asks for the next."""
     if not batched:
         machine = replace(machine, devices=machine.devices[:1])
-    forward = Forward(
-        network, variables, batch_size(network) if batched else 1, machine, listener=listener
-    )
-    return Predictor(
-        forward, view_of(network, most_overlap), task_of(network, threshold, most_overlap)
-    )
+    batch = batch_size(network) if batched else 1
+    return Forward(network, variables, batch, machine, listener=listener)
+
+
+def detector(
+    network: Network, forward: Forward, threshold: float, most_overlap: float
+) -> Predictor:
+    """`network` may differ from that of `forward` in its tiling."""
+    view, task = view_of(network, most_overlap), task_of(network, threshold, most_overlap)
+    return Predictor(forward, view, task)

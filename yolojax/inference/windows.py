@@ -27,9 +27,14 @@ class Window(NamedTuple):
         left, top, right, bottom = self.edges((pixels.shape[0], pixels.shape[1]))
         pixels = pixels[top:bottom, left:right]
         (height, width), (top, left) = self.inner, self.corner
-        canvas = np.full((*self.size, pixels.shape[2]), 0.5, np.float32)
-        resized = _interpolate(_interpolate(pixels, height, 0), width, 1)
-        canvas[top : top + height, left : left + width] = resized / 255
+        channels = pixels.shape[2]
+        rows = _interpolate(pixels, height, 0).reshape(height, -1)
+        resized = _interpolate(rows, width, 1, channels).reshape(height, width, channels)
+        resized /= 255
+        if self.inner == self.size:
+            return resized
+        canvas = np.full((*self.size, channels), 0.5, np.float32)
+        canvas[top : top + height, left : left + width] = resized
         return canvas
 
     @property
@@ -61,13 +66,25 @@ def interpolation_step(length: int, count: int) -> np.float32:
     return np.float32((length - 1) / max(count - 1, 1))
 
 
-def _interpolate(values: np.ndarray, count: int, axis: int) -> np.ndarray:
-    """Bilinear with aligned corners and no antialiasing: Darknet's own, unlike OpenCV's."""
-    last = values.shape[axis] - 1
+def _interpolate(values: np.ndarray, count: int, axis: int, run: int = 1) -> np.ndarray:
+    """Bilinear with aligned corners and no antialiasing: Darknet's own, unlike OpenCV's.
+
+    A pixel has `run` values along the axis. An axis of channels would make NumPy's loops short.
+    """
+    last = values.shape[axis] // run - 1
     places = np.arange(count, dtype=np.float32) * interpolation_step(last + 1, count)
     below = np.minimum(places.astype(int), last)
-    weight = (places - below.astype(np.float32)).reshape(-1, *[1] * (values.ndim - axis - 1))
-    return (
-        values.take(below, axis) * (1 - weight)
-        + values.take(np.minimum(below + 1, last), axis) * weight
-    )
+    weight = (places - below.astype(np.float32)).repeat(run)
+    weight = weight.reshape(-1, *[1] * (values.ndim - axis - 1))
+
+    def taken(pixels: np.ndarray) -> np.ndarray:
+        indices = (pixels[:, None] * run + np.arange(run)).ravel()
+        if axis == 0:  # `take` would first copy the whole of a tile
+            return values[indices].astype(np.float32)
+        return values.take(indices, axis, mode="clip")
+
+    first, second = taken(below), taken(np.minimum(below + 1, last))
+    first *= 1 - weight
+    second *= weight
+    first += second
+    return first

@@ -5,8 +5,7 @@ object is then taken from the tiles whose own edge did not cut it there. Boxes a
 top, right and bottom, in the picture's pixels.
 """
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ _SAME = 0.5  # IoU
 _DISOWNED = 0.1  # on the score of a cut box that another tile showed whole, and did not find
 _UNFINISHED = 0.7  # on that of a cut box whose remainder nobody found
 _LARGE = 0.5  # of a tile: the shortest box that the whole picture's pass contributes
+_PAIRS_AT_ONCE = 2**21
 _OUTWARDS = np.array([-1, -1, 1, 1])
 
 
@@ -93,38 +93,51 @@ class Seams:
         least = _NEAR_EDGE * np.array(self.tile[::-1] * 2) + _OF_ITS_SIDE * sides
         return ((regions - edges) * _OUTWARDS < least) & (regions != (0, 0, *self.picture[::-1]))
 
-    def _neighbours(self) -> Iterator[tuple[int, int]]:
+    def _neighbours(self) -> np.ndarray:
         """Each pair of tiles that overlap."""
         rows, columns = (
-            np.argwhere(np.abs(np.subtract.outer(starts, starts)) < side).tolist()
+            np.argwhere(np.abs(np.subtract.outer(starts, starts)) < side)
             for starts, side in zip((self.tops, self.lefts), self.tile, strict=True)
         )
-        for (top, other_top), (left, other_left) in itertools.product(rows, columns):
-            if (top, left) < (other_top, other_left):
-                yield top * len(self.lefts) + left, other_top * len(self.lefts) + other_left
+        pairs = (rows[:, None] * len(self.lefts) + columns).reshape(-1, 2)
+        return pairs[pairs[:, 0] < pairs[:, 1]]
 
     def _pairs(self, parts: _Parts, regions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The parts of one object, surest first, and whether another tile has each whole."""
-        starts = np.searchsorted(parts.tile, np.arange(len(regions) + 1))
-        pairs, strengths = [np.empty((0, 2), int)], [np.empty(0)]
+        counts, neighbours = np.bincount(parts.tile, minlength=len(regions)), self._neighbours()
+        starts, classes = counts.cumsum() - counts, parts.labels.max(initial=0) + 1
+        pairs, strengths = [], []
         is_shown_elsewhere = np.zeros(len(parts.tile), bool)
 
-        def shared_with(tile: int, other: int) -> tuple[np.ndarray, np.ndarray]:
-            own, common = slice(*starts[tile : tile + 2]), regions[[tile, other]]
-            is_shown_elsewhere[own] |= ~self._is_cut(parts.edges[own], regions[other]).any(1)
-            low, high = np.tile(common[:, :2].max(0), 2), np.tile(common[:, 2:].min(0), 2)
-            boxes = boxes_of(parts.edges[own].clip(low, high))
-            rows = np.flatnonzero(boxes[:, 2:].all(1))
-            return own.start + rows, boxes[rows]
+        def shared(own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, ...]:
+            """The parts that reach into the other tiles, their boxes there, and sorted keys."""
+            pair, rows = _ranges(starts[own], counts[own])
+            low = np.tile(np.maximum(regions[own, :2], regions[other, :2]), 2)
+            high = np.tile(np.minimum(regions[own, 2:], regions[other, 2:]), 2)
+            boxes = boxes_of(parts.edges[rows].clip(low[pair], high[pair]))
+            kept = np.flatnonzero(boxes[:, 2:].all(1))
+            pair, rows = pair[kept], rows[kept]
+            is_cut = self._is_cut(parts.edges[rows], regions[other[pair]])
+            is_shown_elsewhere[rows[~is_cut.any(1)]] = True
+            order = np.argsort(keys := pair * classes + parts.labels[rows], kind="stable")
+            return rows[order], boxes[kept[order]], keys[order]
 
-        for one, other in self._neighbours():
-            (a, ours), (b, theirs) = shared_with(one, other), shared_with(other, one)
-            i, j = np.nonzero(parts.labels[a, None] == parts.labels[b])
-            ious = overlap(ours[i], theirs[j])
-            pairs.append(np.column_stack([a[i], b[j]])[ious > _SAME])
-            strengths.append(ious[ious > _SAME] * np.sqrt(parts.scores[pairs[-1]].prod(1)))
+        blocks = counts[neighbours].prod(1).cumsum() // _PAIRS_AT_ONCE
+        for block in np.split(neighbours, np.flatnonzero(np.diff(blocks)) + 1):
+            (a, ours, wanted), (b, theirs, keys) = shared(*block.T), shared(*block.T[::-1])
+            first, last = (np.searchsorted(keys, wanted, side) for side in ("left", "right"))
+            i, j = _ranges(first, last - first)
+            is_same = (ious := overlap(ours[i], theirs[j])) > _SAME
+            pairs.append(np.column_stack([a[i[is_same]], b[j[is_same]]]))
+            strengths.append(ious[is_same] * np.sqrt(parts.scores[pairs[-1]].prod(1)))
         order = np.argsort(-np.concatenate(strengths), kind="stable")
         return np.vstack(pairs)[order], is_shown_elsewhere
+
+
+def _ranges(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of all the ranges, after the range that each is in."""
+    owners = np.arange(len(counts)).repeat(counts)
+    return owners, np.arange(len(owners)) + (starts + counts - counts.cumsum())[owners]
 
 
 def _finite(found: Detections) -> Detections:

@@ -39,7 +39,7 @@ class Tiling:
     ] = OFF
     tile_overlap: Annotated[
         float, Key("What neighbouring tiles have in common: a share, or from 1 on, pixels.", low=0)
-    ] = 0.25
+    ] = 0.2
     tile_objects: Annotated[
         float, Key("Share of the training windows that are placed on an object.", low=0, high=1)
     ] = 0.8
