@@ -117,6 +117,8 @@ def test_later_commands_need_no_flag():
     asked = detections(picture, *named, "--data", "obj.data", "--tile", f"{tile[1]}x{tile[2]}")
     assert detections(picture) == detections(picture, *named) == asked
     assert detections(picture, "--tile", "off") != asked
+    edit("net.cfg", "batch=4", "tile=99")
+    assert "tile=99x99 is used, but" in succeed("detect", picture, *named).err
     succeed("eval", "--coco", "--report", "report.html", "--review", "list.csv")
     assert Path("report.html").read_text().count('class="crops"') == 2
     succeed("export", "--out", "model.onnx")

@@ -40,6 +40,14 @@ def dataset_of(sizes, boxes):
     return Dataset("", boxes=[np.float32(rows).reshape(-1, 5) for rows in boxes], facts=facts)
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_large_picture_is_padded_as_a_small_one_is(channels, monkeypatch):
+    pixels = np.random.default_rng(0).integers(0, 256, (301, 200, channels), np.uint8)
+    sparse = augment.crop(pixels, [-40, -70, 9, -3], (17, 32), flip=False)
+    monkeypatch.setattr(augment, "_SPARSE", 1000)
+    np.testing.assert_array_equal(sparse, augment.crop(pixels, [-40, -70, 9, -3], (17, 32), False))
+
+
 def choose(dataset, seed, settings, sampling, slots=SLOTS, iteration=1, like=NETWORK):
     network = replace(like, augmentation=Augmentation(**settings), sampling=Sampling(**sampling))
     return chooser_for(network, dataset, seed).choose(iteration, slots)
@@ -162,7 +170,7 @@ def test_a_fragment_is_dropped_under_a_quarter_of_its_box_and_an_eighth_of_the_c
     edges = np.array([[[0], [0]], [[side * shown], [side]]])
     boxes = Moving(np.array([0]), np.array([0]), edges, np.array([side * side]))
     crops = Crops(np.full((1, 1, 2), 100), np.zeros((1, 1, 4), int), np.zeros((1, 1), bool))
-    assert len(framing.visible(boxes, crops).pane) == is_kept
+    assert framing.is_visible(boxes, crops).tolist() == [is_kept]
 
 
 def test_framing_moves_nothing_if_the_cfg_asks_for_no_crop():

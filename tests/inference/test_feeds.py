@@ -60,3 +60,17 @@ def test_an_image_that_goes_missing_is_left_out_with_a_warning(fixed, monkeypatc
     result = succeed("eval", "--cfg", "net.cfg", "--data", "obj.data", *flags)
     assert "valid_0002.png: warning: the image is missing now" in result.err
     assert f"detections_count = {5 * 64}," in result.out
+
+
+def test_a_picture_that_is_lost_between_its_tiles_does_not_leak_into_the_next(fixed, monkeypatch):
+    flags = "eval", "--cfg", "net.cfg", "--data", "obj.data", "--weights", "fixed.weights"
+    flags += "--tile", 48, "--max-bad", 20
+    whole = int(succeed(*flags).out.split("detections_count = ")[1].split(",")[0])
+    batches = HostFeed.batches
+
+    def without_a_piece(*args):
+        for pieces, images in batches(*args):
+            yield [each for each in pieces if (each.item, each.place) != (2, 3)], images
+
+    monkeypatch.setattr(HostFeed, "batches", without_a_piece)
+    assert f"detections_count = {whole * 5 // 6}," in succeed(*flags).out

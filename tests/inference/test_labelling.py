@@ -8,6 +8,8 @@ from exports import Made, picture, voc, voc_object, write
 from helpers import refuse, succeed
 from scenes import A, B, scored
 
+from yolojax.diagnostics import Problems
+from yolojax.formats import doubts
 from yolojax.inference.labelling import doubt_about
 
 DETECT = ("detect", "set", "--cfg", "net.cfg", "--weights", "fixed.weights", "--no-draw")
@@ -58,3 +60,19 @@ def test_labels_are_not_mixed_with_those_of_another_order(fixed):
     write("set/classes.txt", "\n".join(Path("obj.names").read_text().split()[::-1]))
     assert "pass --names set/classes.txt" in refuse(*DETECT)
     assert not Path("set/a.txt").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,reason,version\nn\u00e9.png,faint,1\n",
+        "Reason;Image\nfaint;ne\u0301.png\n",
+        "My list\n\nimage\treason\nn\u00e9.png \tfaint\n\t\n",
+    ],
+)
+def test_the_list_of_doubts_survives_a_spreadsheet(text, tmp_path):
+    (tmp_path / doubts.NAME).write_text(text, "utf-8")
+    assert doubts.read_doubts(tmp_path, Problems()) == {doubts.key_of("a/ne\u0301.png"): "faint"}
+    (tmp_path / doubts.NAME).write_text("reason\nfaint\n")
+    doubts.read_doubts(tmp_path, problems := Problems())
+    assert "no column named image" in str(problems.diagnostics[0])

@@ -34,13 +34,13 @@ def joined(objects, labels, overlap=0.25, whole=()):
 @given(st.integers(1, 5000), st.integers(16, 700), st.sampled_from([0, 0.1, 0.25, 0.75, 12]))
 def test_tiles_cover_the_picture_with_their_overlap_and_none_is_spare(length, side, overlap):
     starts = Tiling(tile_overlap=overlap).starts(length, side)
-    stride = side - (overlap * side if overlap < 1 else overlap)
+    stride = side - max(4, overlap * side if overlap < 1 else overlap)
     assert (starts[0], starts[-1]) == (0, max(length - side, 0))
     assert (np.diff(starts) <= np.ceil(stride)).all()
     assert (len(starts) - 2) * stride + side < length or len(starts) == 1
 
 
-@pytest.mark.parametrize("overlap", [0.1, 0.25, 0.6])
+@pytest.mark.parametrize("overlap", [0, 0.1, 0.25, 0.6])
 @given(st.integers(0, 400), st.integers(0, 300), st.integers(8, 590), st.integers(8, 390))
 def test_an_object_of_any_size_and_place_comes_out_once_and_whole(overlap, x, y, width, height):
     edges = [x, y, x + width, y + height]
@@ -61,7 +61,15 @@ def test_a_faint_part_still_completes_an_object():
     results = [seen_in(each, box, [0], x) for each, x in zip(seams.regions, scores, strict=True)]
     found = seams.join(results)
     np.testing.assert_allclose(edges_of(found.boxes) * (1000, 700, 1000, 700), box, atol=1e-3)
-    assert found.scores == pytest.approx([0.9 * 200 / 245])  # its part, against the larger one
+    assert found.scores == pytest.approx([0.9 * 200 / 320])  # as far as it shows the object
+
+
+def test_a_faint_and_larger_box_next_door_does_not_weaken_a_whole_one():
+    seams, nothing = seams_of(), np.empty((0, 4))
+    results = [seen_in(each, nothing, np.empty(0, int)) for each in seams.regions]
+    results[0] = seen_in(seams.regions[0], np.array([[200.0, 20, 280, 80]]), [0])
+    results[1] = seen_in(seams.regions[1], np.array([[200.0, 20, 400, 80]]), [0], 0.006)
+    assert seams.join(results).scores == pytest.approx([0.9])
 
 
 def test_a_cut_box_that_the_next_tile_does_not_confirm_is_doubted():

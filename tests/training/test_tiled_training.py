@@ -80,9 +80,25 @@ def test_whole_pictures_are_shown_if_an_object_is_larger_than_a_tile(side, keys,
     chosen = list(chooser.in_turn(range(1, 41), np.arange(16)))
     is_whole = np.concatenate([~each.panes.margins[:, 0].any(1) for each in chosen])
     assert is_whole.mean() == pytest.approx(share, abs=0.05)
-    # At 96x64, the small squares are 3 pixels wide there, and so are neither taught nor denied.
-    widths = np.vstack([each.truths for each in chosen])[is_whole, :12, 3]
-    np.testing.assert_allclose(widths, (1 if side > 12 else -1) * side / 400, atol=1e-5)
+    # Only a box of over half a tile is taught there.
+    widths = np.vstack([each.truths for each in chosen])[is_whole, :, 3]
+    assert ((widths > 0).sum(1) == 12 * (side > 12)).all()
+
+
+def test_a_whole_picture_teaches_none_of_its_many_small_boxes_as_background():
+    write_squares("train", 1, size=(1000, 1000), side=20, step=25)
+    source = host_source("net.tile_whole=1", "yolo.jitter=0", "net.batch=16")
+    for pixels, rows in samples(source, 1):
+        unexplained = pixels.any(2)
+        assert unexplained.sum() > 1000 and len(rows) < 1600 / 10
+        for left, top, right, bottom in edges_of(np.abs(rows[rows[:, 3] < 0, 1:])) * (
+            96,
+            64,
+            96,
+            64,
+        ):
+            unexplained[int(top) : int(bottom) + 1, int(left) : int(right) + 1] = False
+        assert not unexplained.any()
 
 
 def test_an_ignored_box_stops_only_the_push_against_objectness_in_its_cells():
@@ -96,7 +112,7 @@ def test_an_ignored_box_stops_only_the_push_against_objectness_in_its_cells():
     assert (ignoring.ignore(graph, [-jnp.ones((1, 8, 8, 16))], truths)[0] == -1).all()
 
 
-@pytest.mark.parametrize("lost", [(), (0, 1, 2, 3, 4)])
+@pytest.mark.parametrize("lost", [(), (0,), (0, 1, 2, 3, 4)])
 def test_both_loaders_decode_a_picture_once_for_each_visit(lost, monkeypatch):
     write_squares("train", 6)
     monkeypatch.setattr(visits, "VISIT_BYTES", 2 * PICTURE_BYTES)
@@ -115,7 +131,9 @@ def test_both_loaders_decode_a_picture_once_for_each_visit(lost, monkeypatch):
     for a, b in zip(theirs, ours, strict=True):
         np.testing.assert_array_equal(a[0], b[0])
         np.testing.assert_array_equal(a[1], b[1])
-    assert lost or collections.Counter(decoded) == dict.fromkeys(images.dataset.images, 2)
+    if len(lost) < 2:
+        counts = collections.Counter(decoded)
+        assert [counts[path] for path in images.dataset.images[1:]] == [2] * 5
 
 
 @pytest.mark.parametrize("recipe", ["darknet", "tuned"])

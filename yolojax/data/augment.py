@@ -13,6 +13,8 @@ from yolojax.spec.settings import Augmentation, Size
 
 Mean = Callable[[Pixels], Sequence[float]]
 
+_SPARSE = 6
+
 
 def paint(
     choices: Choices,
@@ -56,12 +58,26 @@ def crop(
     left, top, right, bottom = (max(margin, 0) for margin in margins)
     pixels = source[top : height - bottom, left : width - right]
     if min(margins) < 0:
-        left, top, right, bottom = (max(-margin, 0) for margin in margins)
-        pixels = cv2.copyMakeBorder(
-            pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=mean(source)
-        )
+        pixels = _padded(pixels, [max(-margin, 0) for margin in margins], mean(source), size[0])
     pixels = cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_LINEAR)
     return (cv2.flip(pixels, 1) if flip else pixels).reshape(*size, channels)
+
+
+def _padded(pixels: Pixels, pads: Sequence[int], colour: Sequence[float], wanted: int) -> Pixels:
+    """Of a large picture, only the rows that resizing to `wanted` rows will read are filled in."""
+    (left, top, right, bottom), (height, width, channels) = pads, pixels.shape
+    if (total := top + height + bottom) < _SPARSE * wanted:
+        return cv2.copyMakeBorder(
+            pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=colour
+        )
+    canvas = np.empty((total, left + width + right, channels), np.uint8)
+    fill = np.tile(np.rint(colour[:channels]).astype(np.uint8), (canvas.shape[1], 1))
+    centres = ((np.arange(wanted) + 0.5) * total / wanted).astype(int)
+    for row in np.add.outer(centres, (-1, 0, 1)).ravel().tolist():
+        canvas[row] = fill
+        if top <= row < top + height:
+            canvas[row, left : left + width] = pixels[row - top]
+    return canvas
 
 
 def shift_colour(pixels: Pixels, hue: int, saturation: float, exposure: float) -> Pixels:

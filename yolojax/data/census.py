@@ -7,6 +7,7 @@ import numpy as np
 from yolojax.data.dataset import Dataset
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
+from yolojax.spec.tiling import LARGE_BOX
 
 _CELLS_UNDER_A_WINDOW = 4
 
@@ -53,4 +54,7 @@ def census(network: Network, dataset: Dataset) -> Census:
     cells = Cells(dataset, tile)
     images = max(len(dataset), round(cells.windows(network.tiling.tile_objects).sum()))
     panes = max(panes, min(cells.counts.max(), _CELLS_UNDER_A_WINDOW))
-    return Census(images, sum(counts), int(cells.company.max(initial=0)), int(panes))
+    # A view of a whole picture gives half of its rows to the large boxes.
+    large = np.bincount(cells.picture[(cells.pixels / tile[::-1] > LARGE_BOX).any(1)], minlength=1)
+    most = max(cells.company.max(initial=0), -(-2 * large.max() // panes))
+    return Census(images, sum(counts), int(most), int(panes))

@@ -78,7 +78,7 @@ class Chooser:
         self._curriculum, self._seed = curriculum, seed
         self.stage: Stage
         if network.tiling.size:
-            self.stage = TiledPictures(network, dataset, sizes, seed)
+            self.stage = TiledPictures(network, dataset, sizes, seed, self.capacity)
             self._most_unblurred = self.capacity
         else:
             self.stage = WholeImages(network, curriculum, dataset, sizes, seed)

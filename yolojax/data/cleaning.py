@@ -26,6 +26,7 @@ class BoxCleaner:
     problems: Problems
     training: bool
     resolution: Resolution | None
+    too_small: int = 0  # how many it has dropped for that
     _boxes: int = 0
     _bad_boxes: int = 0
 
@@ -71,6 +72,7 @@ class BoxCleaner:
             problem = f"a box under one pixel at {written(self.resolution.size)}"
             fix = "use a larger width and height, or "
             fix += "a smaller tile" if self.resolution.tile else "--tile auto"
+            self.too_small += self.training
             report("tiny", problem, "is left out, as in Darknet", fix)
             return None
         return row

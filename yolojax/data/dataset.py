@@ -43,6 +43,7 @@ class Dataset:
     boxes: list[BoxRows] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)  # each image's line in its list
     facts: list[ImageFacts] = field(default_factory=list)
+    too_small: int = 0  # further boxes, which were dropped for being under one pixel
 
     def __len__(self) -> int:
         return len(self.images)
@@ -137,6 +138,7 @@ class Scanner:
                     elif not path:
                         self._skip_missing(entry)
         self._reader.finish()
+        self._dataset.too_small = self._cleaner.too_small
         self._check_shares(len(entries))
         return self._dataset
 

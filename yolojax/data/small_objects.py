@@ -8,7 +8,7 @@ from yolojax.data.dataset import Dataset
 from yolojax.diagnostics import Location, Problems
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
-from yolojax.spec.tiling import LARGEST_TILE, SEEN_PIXELS, SMALLEST_TILE, written
+from yolojax.spec.tiling import AUTO, LARGEST_TILE, SEEN_PIXELS, SMALLEST_TILE, written
 
 CLEAR_PIXELS = 20  # the side of a square box that a small network finds readily
 ROOMY = 0.6  # of a tile's side: the longest box that tiles usually show whole
@@ -48,18 +48,21 @@ def check_object_sizes(network: Network, dataset: Dataset, problems: Problems) -
     """Warns only if tiles, or smaller ones, would help."""
     sizes = box_sizes(dataset, network.resolution, network.augmentation.letter_box)
     small, hidden = sizes.clip(0).prod(1) < SEEN_PIXELS**2, _share_a_slot(network, dataset, sizes)
-    if (small | hidden) @ _weights(dataset) <= _MOST_TROUBLED:
+    total, dropped = len(sizes) + dataset.too_small, dataset.too_small
+    if not len(sizes) or (small | hidden) @ _weights(dataset) + dropped / total <= _MOST_TROUBLED:
         return
     tile = derived_tile(dataset, network.batching.size)
     windows = np.array([network.resolution.window(each.size) for each in dataset.facts])
     gains = np.sqrt((windows / tile).prod(1)).repeat(list(map(len, dataset.boxes)))
-    if np.median(gains[small | hidden]) >= _LEAST_GAIN and windows.max() > _USUAL_INPUT:
+    if (
+        dropped or np.median(gains[small | hidden]) >= _LEAST_GAIN
+    ) and windows.max() > _USUAL_INPUT:
         problem = (
-            f"{small.sum():,} of {len(sizes):,} boxes are under {SEEN_PIXELS} pixels at the"
+            f"{small.sum() + dropped:,} of {total:,} boxes are under {SEEN_PIXELS} pixels at the"
             f" network's {written(network.batching.size)}, and {hidden.sum():,} share a slot with"
             " another, so many will be missed"
         )
-        fix = f"pass --tile {written(tile)} (docs/tiling.md)"
+        fix = f"pass --tile {AUTO if dropped else written(tile)} (docs/tiling.md)"
         problems.warn(Location(dataset.source), problem, fix)
 
 

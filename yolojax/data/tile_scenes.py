@@ -5,6 +5,7 @@ Augmentation takes a window for an image, but where it would pad, the picture go
 
 import functools
 import itertools
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,7 +19,8 @@ from yolojax.data.moving_boxes import BoxTable, Crops, Moving
 from yolojax.data.scenes import Request, Scene
 from yolojax.data.visits import Visits
 from yolojax.spec.network import Network
-from yolojax.spec.tiling import SEEN_PIXELS
+from yolojax.spec.settings import Size
+from yolojax.spec.tiling import LARGE_BOX, SEEN_PIXELS
 
 USUAL_WHOLE_SHARE = 0.1
 
@@ -47,9 +49,12 @@ class _Visit(NamedTuple):
 class TiledPictures:
     """`sizes` has the height and width at which each picture is held."""
 
-    def __init__(self, network: Network, dataset: Dataset, sizes: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, network: Network, dataset: Dataset, sizes: np.ndarray, seed: int, capacity: int
+    ) -> None:
         tiling, self._network, self._seed = network.tiling, network, seed
         assert tiling.size
+        self._capacity = capacity
         self._cells, self._visits = Cells(dataset, tiling.size), Visits(network, dataset, sizes)
         self._boxes, self._sides = BoxTable(dataset.boxes), sizes[:, ::-1]
         shares = (tiling.size[::-1] / self._cells.sides).clip(max=1)
@@ -88,10 +93,11 @@ class TiledPictures:
         first, last = corners[1] - sides, corners[0]
         start = np.rint(first + draws[..., 2:] * (last - first)).clip(0, whole - sides).astype(int)
         focus = ((corners - start) / sides).clip(0, 1)
-        is_shrunk = is_whole & (sides > self._tiles[image]).any(-1)
-        size = self._network.batching.size
-        least = is_shrunk * SEEN_PIXELS**2 / (size[0] * size[1])
-        return _Windows(image, sides, whole, start, focus, least, self._boxes, request.seeds)
+        tiles = self._tiles[image] * (sides > self._tiles[image]).any(-1, keepdims=True)
+        size, seeds = self._network.batching.size, request.seeds
+        return _Windows(
+            image, sides, whole, start, focus, tiles, self._boxes, seeds, size, self._capacity
+        )
 
     def _drawn(self, iteration: int, request: Request) -> tuple[np.ndarray, ...]:
         """Each pane's picture, its box or −1, whether it is shown whole, and four more draws."""
@@ -118,9 +124,11 @@ class _Windows:
     whole: np.ndarray  # the sides of each window's picture
     start: np.ndarray
     corners: np.ndarray
-    least: np.ndarray  # the share of the input under which a box is too small to teach
+    tiles: np.ndarray  # for a window that shows more than a tile, the tile's sides; otherwise 0
     table: BoxTable
     seeds: np.ndarray
+    size: Size
+    capacity: int
 
     def focus(self, draws: np.ndarray) -> np.ndarray:
         return self.corners
@@ -133,11 +141,31 @@ class _Windows:
         return Crops(self.whole, margins, crops.flip), boxes
 
     def taught(self, boxes: Moving, crops: Crops, frames: bool) -> tuple[np.ndarray, np.ndarray]:
-        """A box that is mostly cut off, or too small to see, gets a negative width. The step then
-        takes it for neither object nor background. Such rows come last, in case room is short."""
-        columns, sample = boxes.columns(), boxes.pane // self.image.shape[1]
-        is_seen = columns[3] * columns[4] >= self.least.ravel()[boxes.pane]
-        is_ignored = ~(framing.is_visible(boxes, crops) & is_seen)
-        columns[3, is_ignored] *= -1
-        order = np.argsort(2 * sample + is_ignored, kind="stable")
+        """A box that is mostly cut off, or small in a whole picture, gets a negative width, and so
+        is neither object nor background. Such rows come last, in case room is short."""
+        extents, tiles = boxes.edges[1] - boxes.edges[0], boxes.own(self.tiles)
+        is_large = (extents * boxes.own(crops.window) > LARGE_BOX * tiles).any(0)
+        is_seen = extents.prod(0) * math.prod(self.size) >= SEEN_PIXELS**2
+        is_small, is_visible = (
+            tiles.any(0) & ~(is_large & is_seen),
+            framing.is_visible(boxes, crops),
+        )
+        panes = self.image.shape[1]
+        small = _gathered(boxes.where(is_small), max(1, math.isqrt(self.capacity // 2 // panes)))
+        parts = boxes.where(is_visible & ~is_small), boxes.where(~is_visible & ~is_small), small
+        columns = np.hstack([each.columns() for each in parts])
+        columns[3, len(parts[0].pane) :] *= -1
+        sample = np.concatenate([each.pane for each in parts]) // panes
+        order = np.argsort(sample, kind="stable")
         return columns[:, order], sample[order]
+
+
+def _gathered(boxes: Moving, cells: int) -> Moving:
+    """One box around those in each cell of a grid over each pane, since they may be thousands."""
+    column, row = (boxes.edges.mean(0) * cells).astype(int).clip(0, cells - 1)
+    _, first, group = np.unique((boxes.pane * cells + row) * cells + column, True, True)
+    gathered = Moving(*(part[..., first] for part in boxes))
+    for axis in (0, 1):
+        np.minimum.at(gathered.edges[0, axis], group, boxes.edges[0, axis])
+        np.maximum.at(gathered.edges[1, axis], group, boxes.edges[1, axis])
+    return gathered

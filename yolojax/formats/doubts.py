@@ -7,10 +7,11 @@ import contextlib
 import csv
 import io
 import os
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from yolojax.diagnostics import Problems
+from yolojax.diagnostics import Problems, refusal
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_text
 from yolojax.formats.spreadsheet import cell, csv_text
@@ -21,20 +22,30 @@ VERSION = 1
 
 
 def key_of(image: str) -> str:
-    """The image as the list names it."""
-    return str(cell(os.path.basename(image)))
+    """The image as the list names it, whatever the locale and however its accents are composed."""
+    name = os.fsencode(os.path.basename(image)).decode(errors="surrogateescape")
+    return str(cell(unicodedata.normalize("NFC", name)))
 
 
 def read_doubts(folder: str | Path, problems: Problems) -> dict[str, str]:
-    """The reason for each image. A spreadsheet may have saved the list with other separators."""
+    """The reason for each image. A spreadsheet may have changed the separators and the columns."""
     if not os.path.isfile(path := os.path.join(folder, NAME)):
         return {}
-    with problems.collecting(), contextlib.suppress(csv.Error):
+    with problems.collecting():
         text = read_document(path, "a list of doubtful images", problems, 64 * MIB)
-        separator = next((each for each in text[:9] if each in ";\t"), ",")
-        rows = list(csv.reader(io.StringIO(text, newline=None), delimiter=separator))
-        return {row[0].strip(): row[1] for row in rows[1:] if len(row) > 1}
+        for separator in ",;\t":
+            with contextlib.suppress(csv.Error):
+                rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator)
+                for heading in ([each.strip().lower() for each in row] for row in rows):
+                    if "image" in heading:
+                        return _reasons(dict(zip(heading, row, strict=False)) for row in rows)
+        raise refusal(path, "there is no column named image", "restore it, or remove the file")
     return {}
+
+
+def _reasons(rows: Iterable[dict[str, str]]) -> dict[str, str]:
+    reasons = {row.get("image", "").strip(): row.get("reason", "") for row in rows}
+    return {unicodedata.normalize("NFC", name): why for name, why in reasons.items() if name}
 
 
 def write_doubts(folder: Path, reasons: Mapping[str, str]) -> None:

@@ -136,6 +136,7 @@ class Collection:
             dataset.images.append(item.image)
             dataset.boxes.append(np.array(rows, np.float32).reshape(-1, 5))
             dataset.facts.append(ImageFacts(size, orientation=1, plain_bytes=0))
+        dataset.too_small = cleaner.too_small
         return dataset
 
 

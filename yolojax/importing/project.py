@@ -56,6 +56,9 @@ def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Coll
                     item.known_image = digest
                 project.items.append(item)
     reader.finish()
+    if not project.part("train"):
+        fix = "restore it, or start again with --overwrite"
+        raise refusal(str(folder / "train.txt"), "the project's training list is empty", fix)
     return project
 
 

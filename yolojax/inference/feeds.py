@@ -31,7 +31,8 @@ class Piece(NamedTuple, Generic[Item]):
     item: Item
     size: Size
     window: Window
-    is_last: bool
+    place: int
+    total: int  # of its image's windows
 
 
 _Job = tuple[Piece[Item], Pixels]
@@ -46,9 +47,7 @@ class Feed(Protocol[Item]):
 
 def _pieces(item: Item, size: Size, view: View) -> list[Piece[Item]]:
     windows = view.windows(size)
-    return [
-        Piece(item, size, window, place == len(windows)) for place, window in enumerate(windows, 1)
-    ]
+    return [Piece(item, size, each, place, len(windows)) for place, each in enumerate(windows)]
 
 
 def _in_batches(things: Iterable[Item], count: int) -> Iterator[list[Item]]:

@@ -155,10 +155,13 @@ class Predictor:
         for piece, result, own_terms in map_ahead(
             read, launched(), 0 if count == 1 else count, readers
         ):
-            # Beside tiles, the whole picture is there only for its large objects.
-            terms += own_terms if piece.window.region or not results else []
-            results.append(result)
-            if piece.is_last:
+            if piece.place != len(results):  # a new image, or one that was lost half-way
+                results, terms = [], []
+            if piece.place == len(results):
+                # Beside tiles, the whole picture is there only for its large objects.
+                terms += own_terms if piece.window.region or not results else []
+                results.append(result)
+            if len(results) == piece.total:
                 found = self.view.merge(piece.size, results, threshold)
                 yield Prediction(piece.item, piece.size, found, terms)
                 results, terms = [], []

@@ -8,7 +8,7 @@ from yolojax.data.census import census
 from yolojax.data.dataset import Dataset
 from yolojax.data.small_objects import derived_tile
 from yolojax.data.tailoring import fit_box_limit
-from yolojax.diagnostics import Problems
+from yolojax.diagnostics import Diagnostic, Problems
 from yolojax.display.listener import Listener
 from yolojax.formats.text import Entry
 from yolojax.spec.keys import fields_of
@@ -16,20 +16,23 @@ from yolojax.spec.tiling import AUTO, Tiling, written
 
 
 def tiled_as(earlier: Path, cfg: Cfg, listener: Listener) -> Cfg:
-    """With the tiling of an earlier run's effective cfg, unless `cfg` has a size or `off`."""
-    if "tile" in cfg.sections[0].entries and cfg.network.tiling.tile != AUTO:
-        return cfg
+    """With those tiling keys of an earlier run's effective cfg that `cfg` leaves open."""
     run = None
     with Problems().collecting():  # nobody has named that file, so it is no reason to refuse
         run = read_cfg(str(earlier)) if earlier.is_file() else None
     if not (run and run.network.tiling.size):
         return cfg
-    draft, theirs = cfg.draft(), run.sections[0].entries
-    draft[0].entries.pop("tile", None)
-    for key in fields_of(Tiling):
-        if key in theirs:
-            draft[0].entries.setdefault(key, theirs[key])
-    listener.note(f"Took tile={run.network.tiling.tile} from {earlier}; --tile off stops that")
+    draft, ours, theirs = cfg.draft(), cfg.network.tiling.tile, run.network.tiling.tile
+    if ours == AUTO or "tile" not in draft[0].entries:
+        draft[0].entries["tile"], ours = run.sections[0].entries["tile"], theirs
+        listener.note(f"Took tile={theirs} from {earlier}; --tile off stops that")
+    if ours == theirs:
+        for key in filter(run.sections[0].value, fields_of(Tiling)):
+            draft[0].entries.setdefault(key, run.sections[0].entries[key])
+    elif not draft[0].entries["tile"].is_override:
+        problem = f"tile={ours} is used, but {earlier} was trained with {theirs}"
+        fix = f"pass --tile {theirs}, unless these pictures are of another scale"
+        listener.warn(Diagnostic(draft[0].place("tile"), problem, fix, "warning"))
     return cfg.revised(draft)
 
 

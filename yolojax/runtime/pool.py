@@ -116,7 +116,7 @@ class ImagePool:
             return
 
         def jobs() -> Iterator[tuple[list[int], tuple[Group, np.ndarray] | None]]:
-            coming = set[int]()
+            coming = self._passing - self._unread
             for group, images in groups:
                 parcels = []
                 if not coming.issuperset(passing := self._passing_among(images)):

@@ -13,6 +13,7 @@ import numpy as np
 
 from yolojax.scoring.nms import Detections, boxes_of, edges_of, overlap, selected, suppress_rows
 from yolojax.spec.settings import Size
+from yolojax.spec.tiling import LARGE_BOX
 
 MOST_OF_A_TILE = 2000  # detections; only an untrained network has more
 # A box may be cut if it ends within these shares, of the tile and of itself, from the tile's edge.
@@ -20,7 +21,6 @@ _NEAR_EDGE, _OF_ITS_SIDE = 0.02, 0.05
 _SAME = 0.5  # IoU
 _DISOWNED = 0.1  # on the score of a cut box that another tile showed whole, and did not find
 _UNFINISHED = 0.7  # on that of a cut box whose remainder nobody found
-_LARGE = 0.5  # of a tile: the shortest box that the whole picture's pass contributes
 _PAIRS_AT_ONCE = 2**21
 _OUTWARDS = np.array([-1, -1, 1, 1])
 
@@ -61,7 +61,7 @@ class Seams:
         found = [self._objects(_Parts(tile, edges, labels, scores), regions)]
         for whole in map(_finite, results[len(regions) :]):
             whole = whole._replace(boxes=whole.boxes * extent)
-            found.append(selected(whole, (whole.boxes[:, 2:] / self.tile[::-1]).max(1) > _LARGE))
+            found.append(selected(whole, (whole.boxes[:, 2:] / self.tile[::-1]).max(1) > LARGE_BOX))
         joined = Detections(*map(np.concatenate, zip(*found, strict=True)))
         boxes, labels, scores = suppress_rows(joined, self.most_overlap, self.exponent)
         return Detections((boxes / extent).astype(np.float32), labels, scores)
@@ -81,8 +81,9 @@ class Seams:
         total, farthest = over_groups(weights, np.add), over_groups(parts.edges * _OUTWARDS)
         mean = over_groups(weights * parts.edges, np.add) / np.where(total > 0, total, 1)
         boxes = boxes_of(np.where(total > 0, mean, farthest * _OUTWARDS))
-        areas = boxes_of(parts.edges)[:, 2:].prod(1)
-        shares = areas / over_groups(areas)[group]
+        # A cut part speaks for the object as far as it shows it.
+        shares = (boxes_of(parts.edges)[:, 2:] / boxes[group, 2:].clip(1e-9)).prod(1).clip(max=1)
+        shares = np.where(is_whole[:, 0], 1, shares)
         doubt = np.where(over_groups(is_shown_elsewhere, np.minimum), _DISOWNED, _UNFINISHED)
         scores = over_groups(parts.scores * shares) * np.where(total.all(1), 1, doubt)
         return Detections(boxes, parts.labels[first], scores.astype(np.float32))

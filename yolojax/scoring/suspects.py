@@ -85,29 +85,32 @@ class _Pairing:
     def __init__(self, image: ScoredImage) -> None:
         self.number, self.found = image.number, image.found
         self.labels, self.boxes = image.truths[:, 0].astype(int), image.truths[:, 1:]
-        self.ious = np.vstack([ious for _, ious in overlaps(self.found.boxes, self.boxes)])
-        self.partner = np.full(len(self.ious), NONE)
+        self.partner = np.full(len(self.found.boxes), NONE)
         self.support = np.zeros(len(self.labels))  # each label's partner's score
-        fitting = self.ious * (self.found.labels[:, None] == self.labels)
-        for row in np.flatnonzero((fitting > _SAME).any(1)):
-            if (free := fitting[row] * (self.support == 0)).max() > _SAME:
-                self.partner[row] = truth = free.argmax()
-                self.support[truth] = self.found.scores[row]
+        self._is_touched = np.zeros(len(self.labels), bool)
+        self._touching: list[tuple[np.ndarray, np.ndarray]] = []  # a table could take gigabytes
+        for rows, ious in overlaps(self.found.boxes, self.boxes):
+            self._touching += ((places := each.nonzero()[0], each[places]) for each in ious)
+            self._is_touched |= (ious > _SAME).any(0)
+            fitting = ious * (self.found.labels[rows, None] == self.labels)
+            for row in np.flatnonzero((fitting > _SAME).any(1)):
+                if (free := fitting[row] * (self.support == 0)).max() > _SAME:
+                    self.partner[rows.start + row] = truth = free.argmax()
+                    self.support[truth] = self.found.scores[rows.start + row]
 
     def suspects(self) -> Iterator[tuple[object, ...]]:
         """At most one for each label, and one for each object."""
         found, blamed = self.found, np.zeros(len(self.labels), bool)
-        beaten = np.triu(
-            np.vstack([x > _SAME for _, x in overlaps(found.boxes, found.boxes)]), 1
-        ).any(0)
+        beaten = np.zeros(len(found.boxes), bool)
+        for rows, ious in overlaps(found.boxes, found.boxes):
+            beaten |= np.triu(ious > _SAME, rows.start + 1).any(0)
         cases = [(row, *self._case(row)) for row in np.flatnonzero(~beaten).tolist()]
         for row, reason, truth, against in sorted(cases, key=lambda c: -c[3] * found.scores[c[0]]):
             if against > 0 and (truth == NONE or not blamed[truth]):
                 blamed[truth : truth + 1] = True
                 detection = found.labels[row], found.boxes[row], found.scores[row]
                 yield self.number, reason, *self._label(truth), *detection, against, 0
-        is_touched = (self.ious > _SAME).any(0)
-        for truth in np.flatnonzero(~blamed & ~is_touched).tolist():
+        for truth in np.flatnonzero(~blamed & ~self._is_touched).tolist():
             yield self.number, UNSEEN, *self._label(truth), NONE, np.zeros(4), 0, 0.8, 0
 
     def _label(self, truth: int) -> tuple[int, int, np.ndarray]:
@@ -117,7 +120,8 @@ class _Pairing:
 
     def _case(self, row: int) -> tuple[int, int, float]:
         """The reason that a detection gives, the label that it blames, and how strongly."""
-        ious, is_own = self.ious[row], self.labels == self.found.labels[row]
+        ious, is_own = np.zeros(len(self.labels)), self.labels == self.found.labels[row]
+        np.put(ious, *self._touching[row])
         if (truth := self.partner[row]) != NONE:
             return MISPLACED, truth, 0.9 * (_WELL_PLACED - ious[truth]) / (_WELL_PLACED - _SAME)
         unsupported = (1 - self.support / self.found.scores[row]).clip(0)

@@ -11,6 +11,8 @@ from yolojax.spec.settings import Size
 AUTO, OFF = "auto", "off"
 SMALLEST_TILE, LARGEST_TILE = 16, 65536
 MOST_OVERLAP = 0.75  # of a side; it shows each pixel 16 times
+LEAST_OVERLAP = 4  # pixels; with none, the halves of an object could not be joined
+LARGE_BOX = 0.5  # of a tile's side: only longer boxes count in a view of the whole picture
 SEEN_PIXELS = 8  # a box with shorter sides, in the network's input, is seldom found
 
 
@@ -61,13 +63,13 @@ class Tiling:
 
     def overlap(self, side: int) -> float:
         """In pixels, along a tile's side of this length."""
-        return self.tile_overlap * (side if self.tile_overlap < 1 else 1)
+        return max(LEAST_OVERLAP, self.tile_overlap * (side if self.tile_overlap < 1 else 1))
 
     def starts(self, length: int, side: int) -> list[int]:
         """Of the fewest tiles that cover a length with the overlap, evenly spread."""
         if length <= side:
             return [0]
-        steps = math.ceil((length - side) / (side - min(self.overlap(side), MOST_OVERLAP * side)))
+        steps = math.ceil((length - side) / (side - self.overlap(side)))
         return [step * (length - side) // steps for step in range(steps + 1)]
 
 
