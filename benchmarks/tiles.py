@@ -101,8 +101,10 @@ def detection(data: str, cfg: Path, weights: Path, rounds: int) -> None:
 
 def training(recipe: str, iterations: int, seeds: list[int], sets: list[str]) -> None:
     separate = SHARED / "data/bccd/obj.data"
-    Path("train.list").write_text("\n".join(map(str, mosaics("bccd", "train", 6))))
-    Path("mosaics.data").write_text(f"train=train.list\nnames={separate.with_name('obj.names')}\n")
+    for split in ("train", "valid"):
+        Path(f"{split}.list").write_text("\n".join(map(str, mosaics("bccd", split, 6))))
+    names = separate.with_name("obj.names")
+    Path("mosaics.data").write_text(f"train=train.list\nvalid=valid.list\nnames={names}\n")
     for seed in seeds:
         for name in sets:
             data, tile = (separate, None) if name == "separate" else ("mosaics.data", TILE)
@@ -110,9 +112,13 @@ def training(recipe: str, iterations: int, seeds: list[int], sets: list[str]) ->
                 BCCD[0], data, BCCD[1], backup=f"{name}-{recipe}-{iterations}-{seed}", tile=tile,
                 recipe=recipe, seed=seed, overrides={"net.max_batches": iterations},
             )  # fmt: skip
-            score = yolojax.evaluate(run.cfg, separate, run.weights).map
+            scores = (
+                f"{yolojax.evaluate(run.cfg, each, run.weights, tile=TILE).map:.3f}"
+                for each in (separate, "mosaics.data")
+            )
             seconds = statistics.median(row["seconds"] for row in run.metrics)
-            print(f"{name}, {recipe}, seed {seed}: mAP {score:.3f}, {seconds:.3f} s", flush=True)
+            row = f"{name}, {recipe}, seed {seed}", *scores, f"{seconds:.3f} s"
+            print(f"| {' | '.join(row)} |", flush=True)
 
 
 def memory() -> None:

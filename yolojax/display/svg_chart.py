@@ -168,7 +168,7 @@ def _legend(series: Sequence[Series]) -> Html:
     entries = (
         tag("span", tag("i", style=_paint(each), class_=None if each.line else "dots"), each.name)
         for each in series
-        if each.name and not each.faint
+        if each.name and len(each.points) and not each.faint
     )
     return tag("figcaption", *entries, class_="legend")
 

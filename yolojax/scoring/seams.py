@@ -61,7 +61,12 @@ class Seams:
         found = [self._objects(_Parts(tile, edges, labels, scores), regions)]
         for whole in map(_finite, results[len(regions) :]):
             whole = whole._replace(boxes=whole.boxes * extent)
-            found.append(selected(whole, (whole.boxes[:, 2:] / self.tile[::-1]).max(1) > LARGE_BOX))
+            large = selected(whole, (whole.boxes[:, 2:] / self.tile[::-1]).max(1) > LARGE_BOX)
+            # A tile that shows a box uncut has had the better look at it.
+            is_cut = [
+                self._is_cut(each[None], regions).any(1).all() for each in edges_of(large.boxes)
+            ]
+            found.append(selected(large, np.flatnonzero(is_cut)))
         joined = Detections(*map(np.concatenate, zip(*found, strict=True)))
         boxes, labels, scores = suppress_rows(joined, self.most_overlap, self.exponent)
         return Detections((boxes / extent).astype(np.float32), labels, scores)
