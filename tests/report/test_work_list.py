@@ -7,7 +7,7 @@ import pytest
 from helpers import refuse, succeed
 from scenes import A, B, C, scored
 
-from yolojax.scoring.suspects import MISPLACED, MISSING, UNSEEN, WRONG_CLASS, Suspects
+from yolojax.scoring.suspects import CONFUSED, MISPLACED, MISSING, UNSEEN, WRONG_CLASS, Suspects
 
 EVAL = ("eval", "--cfg", "net.cfg", "--data", "obj.data", "--weights", "fixed.weights")
 
@@ -29,6 +29,14 @@ def test_each_kind_of_fault_is_found_whatever_the_scale_of_the_scores(score):
         (2, MISPLACED, 1),
         (3, UNSEEN, 2),
     ]
+
+
+def test_a_wrong_class_that_was_learned_by_heart_shows_in_the_models_wavering():
+    suspects = Suspects(2)
+    for number in range(50):
+        other = 0.3 if number == 7 else 0.021
+        suspects.observe(scored(number, [(0, A)], [(0, A, 0.7), (1, A, other)]))
+    assert suspects.ranked()[["image", "reason", "detected"]].tolist() == [(7, CONFUSED, 1)]
 
 
 def test_sure_detections_of_a_class_that_nobody_has_labelled_are_listed():

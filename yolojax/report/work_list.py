@@ -15,7 +15,7 @@ from yolojax.formats.labels import LabelReader
 from yolojax.formats.outputs import write_text
 from yolojax.formats.spreadsheet import csv_text
 from yolojax.scoring.nms import overlap
-from yolojax.scoring.suspects import MISPLACED, MISSING, NONE, UNSEEN, WRONG_CLASS
+from yolojax.scoring.suspects import CONFUSED, MISPLACED, MISSING, NONE, UNSEEN, WRONG_CLASS
 
 VERSION = 1
 REASONS = {
@@ -23,6 +23,7 @@ REASONS = {
     WRONG_CLASS: "wrong class",
     MISPLACED: "misplaced box",
     UNSEEN: "misplaced box",
+    CONFUSED: "wrong class",
 }
 _HEADINGS = (
     "suspicion", "reason", "file", "row", "image", "labelled", "detected", "score",
@@ -31,6 +32,7 @@ _HEADINGS = (
 _DETAILS = {
     MISSING: "the model sees {detected} at {score:.2f}, and nothing is labelled there",
     WRONG_CLASS: "labelled {labelled}, and the model sees {detected} at {score:.2f}",
+    CONFUSED: "labelled {labelled}, and the model wavers, with {detected} at {score:.2f}",
     MISPLACED: "the model sees {detected} at {score:.2f}, with an IoU of only {iou:.2f}",
     UNSEEN: "labelled {labelled}, and the model sees nothing there",
 }

@@ -9,15 +9,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from yolojax.scoring.darknet_map import ScoredImage
-from yolojax.scoring.nms import overlaps, ranks_within, selected
+from yolojax.scoring.nms import overlap, overlaps, ranks_within, selected
 
-MISSING, WRONG_CLASS, MISPLACED, UNSEEN = range(4)
+MISSING, WRONG_CLASS, MISPLACED, UNSEEN, CONFUSED = range(5)
 NONE = -1  # in place of a label's or a detection's class
 LEAST_SCORE, LEAST_SUSPICION = 0.02, 0.2
 MOST_DETECTIONS = 300  # of one image, beyond its count of labels
 _MOST_OF_A_TILE = 5  # further ones
 
-_SAME, _WELL_PLACED, _TOUCHING = 0.5, 0.65, 0.1  # IoUs
+_SAME, _WELL_PLACED, _APART, _TOUCHING = 0.5, 0.65, 0.3, 0.1  # IoUs
+# A model that has learned a wrong class by heart still gives others a part of the label's score.
+_LEAST_CONFUSION, _PLAIN_CONFUSION = 0.05, 0.2
+_USUALLY_CONFUSED = 0.03  # of the labels
 _BINS, _SMOOTHING = 50, 0.12  # of the square roots of scores
 
 # `truth` is the label's place among the image's. `against` is from 0 to 1: how far the detection,
@@ -47,7 +50,7 @@ class Suspects:
         np.add.at(self._counts[..., 1], cells, pairing.partner >= 0)
         np.add.at(self._labels[:, 0], pairing.labels, 1)
         np.add.at(self._labels[:, 1], pairing.labels, pairing.support > 0)
-        self._found.append(np.array(list(pairing.suspects()), SUSPECT))
+        self._found.append(np.array([*pairing.suspects(), *pairing.confusions()], SUSPECT))
 
     def ranked(self) -> np.ndarray:
         rows = np.concatenate(self._found)
@@ -59,12 +62,25 @@ class Suspects:
         total, seen = self._labels[rows["labelled"]].T
         belief = np.where(rows["reason"] == UNSEEN, (seen / (total + 1)) ** 4, belief)
         rows["suspicion"] = belief * rows["against"]
+        # Where the two boxes nearly agree, it is often the model's that is loose.
+        nearness = (overlap(rows["box"], rows["label_box"]) - _APART).clip(0)
+        rows["suspicion"] *= 1 - nearness * (rows["reason"] == MISPLACED)
+        confused = rows["reason"] == CONFUSED
+        rows["suspicion"][confused] = self._of_confusions(rows["against"][confused])
         rows = rows[np.argsort(-rows["suspicion"], kind="stable")]
+        labels = (rows["image"].astype(np.int64) << 32) + rows["truth"]
+        rows = rows[(rows["truth"] == NONE) | (ranks_within(labels) == 0)]
         # One visit mends all of an image's gaps, so its further ones make way for other images'.
         gaps = rows["reason"] == MISSING
         rows["suspicion"][gaps] *= 0.9 ** np.minimum(ranks_within(rows["image"][gaps]), 3)
         rows = rows[rows["suspicion"] >= LEAST_SUSPICION]
         return rows[np.argsort(-rows["suspicion"], kind="stable")]
+
+    def _of_confusions(self, shares: np.ndarray) -> np.ndarray:
+        """Their suspicions. The more labels the model wavers over, the less each one says."""
+        ranks = np.argsort(np.argsort(-shares, kind="stable"))
+        rarity = 1 / (1 + ranks / (_USUALLY_CONFUSED * self._labels[:, 0].sum()))
+        return 0.9 * rarity * (shares / _PLAIN_CONFUSION).clip(max=1)
 
     def _beliefs(self) -> np.ndarray:
         """By class and bin. A rare class leans on the others, and belief never falls with score."""
@@ -112,6 +128,18 @@ class _Pairing:
                 yield self.number, reason, *self._label(truth), *detection, against, 0
         for truth in np.flatnonzero(~blamed & ~self._is_touched).tolist():
             yield self.number, UNSEEN, *self._label(truth), NONE, np.zeros(4), 0, 0.8, 0
+
+    def confusions(self) -> Iterator[tuple[object, ...]]:
+        """Each label with the best detection of another class that has no label of its own."""
+        told = set[int]()
+        for row in np.flatnonzero(self.partner == NONE).tolist():
+            (truths, ious), (box, label, score) = self._touching[row], (x[row] for x in self.found)
+            if (on_it := truths[ious > _SAME]).size and label not in self.labels[on_it]:
+                truth = truths[ious.argmax()]
+                share = score / (score + self.support[truth])
+                if truth not in told and share > _LEAST_CONFUSION:
+                    told.add(truth)
+                    yield self.number, CONFUSED, *self._label(truth), label, box, score, share, 0
 
     def _label(self, truth: int) -> tuple[int, int, np.ndarray]:
         if truth == NONE:
