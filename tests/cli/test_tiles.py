@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import TRAIN, check, edit, refuse, sets, succeed
+from helpers import ROOT, TRAIN, check, edit, refuse, sets, succeed
 from PIL import Image
 from squares import write_squares
 
@@ -117,6 +117,7 @@ def test_later_commands_need_no_flag():
     asked = detections(picture, *named, "--data", "obj.data", "--tile", f"{tile[1]}x{tile[2]}")
     assert detections(picture) == detections(picture, *named) == asked
     assert detections(picture, "--tile", "off") != asked
+    assert "by the same factor" in succeed("export", *sets("net.width=64")).err
     edit("net.cfg", "batch=4", "tile=99")
     assert "tile=99x99 is used, but" in succeed("detect", picture, *named).err
     succeed("eval", "--coco", "--report", "report.html", "--review", "list.csv")
@@ -124,6 +125,16 @@ def test_later_commands_need_no_flag():
     succeed("export", "--out", "model.onnx")
     metadata = {each.key: json.loads(each.value) for each in onnx.load("model.onnx").metadata_props}
     assert (metadata["tile"], metadata["tile_overlap"]) == ([int(tile[1]), int(tile[2])], 0.2)
+
+
+def test_the_manuals_script_cuts_the_same_tiles(fixed, monkeypatch, capsys):
+    Image.new("RGB", (160, 112)).save("photo.png")
+    succeed("export", *FILES, "--tile", 64, "--tile-overlap", 16)
+    script = re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.S)
+    monkeypatch.setattr("sys.argv", ["infer.py", "fixed.onnx", "photo.png"])
+    exec(script[1], {})
+    boxes = [list(map(int, line.split()[2:])) for line in capsys.readouterr().out.splitlines()]
+    assert sorted(boxes) == [[8 * x + 1, 8 * y + 1, 6, 6] for x in range(20) for y in range(14)]
 
 
 @pytest.mark.parametrize(

@@ -177,3 +177,14 @@ def test_a_short_run_gets_a_short_burn_in():
     for flags, burn_in in ((["--set", "net.max_batches=600"], 100), ([], 1000)):
         succeed("init", "set", "--out", "out", "--overwrite", *flags)
         assert read_cfg("out/yolov4-tiny.cfg").network.schedule.burn_in == burn_in
+
+
+def test_the_printed_command_goes_on_from_the_latest_round():
+    fill("first", range(4))
+    fill("more", range(4, 6))
+    succeed("init", "first", "--out", "out")
+    assert "--add to extend" in refuse("init", "more", "--out", "out")
+    for latest, fresh in (("backup", "round-2"), ("round-2", "round-3")):
+        write(weights := os.path.abspath(f"out/{latest}/yolov4-tiny_final.weights"), "")
+        command = succeed("init", "more", "--out", "out", "--add").out
+        assert f"--weights {weights} --clear --backup {os.path.abspath(f'out/{fresh}')}" in command

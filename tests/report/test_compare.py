@@ -1,6 +1,7 @@
 """`compare`: the interval by arithmetic, and the command on models whose answers are known."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ from helpers import refuse, succeed
 from phones import check_on_a_phone
 from scenes import A, B, C, scored
 
-from yolojax.scoring.bootstrap import Record, differences
+from yolojax.report.comparison import Comparison, Entrant
+from yolojax.scoring.bootstrap import Difference, Record, differences
 from yolojax.scoring.darknet_map import MapSettings
 from yolojax.scoring.ledger import Ledger
 
@@ -97,3 +99,10 @@ def test_what_is_missing_is_named(fixed):
     assert "no such file" in refuse("compare", "typo.weights", "fixed.weights", *FILES)
     assert "no runs in this folder" in refuse("compare", "obj", "fixed.weights", *FILES)
     assert "--data" in refuse("compare", "fixed.weights", "fixed.weights", *FILES[:2])
+
+
+def test_a_class_that_one_model_never_finds_is_set_apart():
+    classes = {0: Difference(0.5, 0.52, 0, 0, 9), 1: Difference(0, 0.9, 0, 0, 9)}
+    entrant = Entrant("a.weights", 2, MapSettings())
+    comparison = Comparison(entrant, entrant, None, ["cat", "dog"], classes[0], classes, [])
+    assert re.search(r"Without .?dog.*change by \+0.0200 on average", comparison.conclusion())

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import fields
@@ -27,6 +28,7 @@ from yolojax.importing.reading import ImportOptions, adapted_cfg, check_split, r
 from yolojax.importing.record import Record
 from yolojax.importing.writing import SPLITS, ProjectFiles
 from yolojax.project.published import backbone_for
+from yolojax.project.run_files import RunFiles
 from yolojax.recipes import RECIPES
 from yolojax.runtime.signals import interruptible
 
@@ -135,7 +137,9 @@ def _import(args: argparse.Namespace, files: ProjectFiles, console: Console) -> 
         f"Wrote {files.folder}, with classes={len(collection.names)}"
         f" and max_batches={cfg.network.schedule.max_batches}. To train:"
     )
-    console.say(_command(files, cfg, collection.tolerance, scored="valid" in sets))
+    console.say(
+        _command(files, cfg, collection.tolerance, scored="valid" in sets, is_extended=args.add)
+    )
 
 
 def _read(
@@ -177,9 +181,25 @@ def _suits_tuned(cfg: Cfg) -> bool:
     return not cfg.sections[0].value("recipe") and len(tuned) <= len(darknet)
 
 
-def _command(files: ProjectFiles, cfg: Cfg, tolerance: Tolerance, *, scored: bool) -> str:
+def _next_round(files: ProjectFiles) -> list[str]:
+    """The flags that go on from the project's latest weights in a new folder, if it has any."""
+    latest = files.folder / "backup"
+    for number in itertools.count(2):
+        if not (fresh := files.folder / f"round-{number}").exists():
+            break
+        latest = fresh
+    run = RunFiles(latest, files.cfg.stem)
+    weights = next(filter(Path.exists, map(run.weights, ("final", "last"))), None)
+    return ["--weights", str(weights), "--clear", "--backup", str(fresh)] if weights else []
+
+
+def _command(
+    files: ProjectFiles, cfg: Cfg, tolerance: Tolerance, *, scored: bool, is_extended: bool
+) -> str:
     words = ["yolojax", "train", "--cfg", str(files.cfg), "--data", str(files.data)]
-    if backbone := backbone_for(cfg.network):
+    if is_extended and (further := _next_round(files)):
+        words += further
+    elif backbone := backbone_for(cfg.network):
         words += ["--weights", backbone]
     words += ["--recipe", "tuned"] * _suits_tuned(cfg)
     words += ["--map"] * scored + ["--ignore-exif"] * (not tolerance.exif)

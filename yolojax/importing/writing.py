@@ -68,6 +68,7 @@ class ProjectFiles:
             raise refusal(where, "it has an obj that init did not make", "choose another --out")
         if present and not overwrite:
             fix = "choose another --out, or pass --overwrite to replace them"
+            fix += ", or --add to extend the project" * ours
             raise refusal(where, f"it already holds {', '.join(present)}", fix)
 
     def check_inputs(self, inputs: Iterable[str]) -> None:

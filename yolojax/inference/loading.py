@@ -53,6 +53,8 @@ def load_detection(
 
 def _load(inputs: Inputs, start: Start) -> tuple[Network, "Variables", "Machine"]:
     network, weights = inputs.for_detection()
+    if network.tiling.size:
+        inputs.listener.note(f"Large pictures are seen in tiles of {network.tiling.tile}")
     machine = start()
     from yolojax.steps import Variables
 

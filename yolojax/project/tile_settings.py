@@ -29,6 +29,11 @@ def tiled_as(earlier: Path, cfg: Cfg, listener: Listener) -> Cfg:
     if ours == theirs:
         for key in filter(run.sections[0].value, fields_of(Tiling)):
             draft[0].entries.setdefault(key, run.sections[0].entries[key])
+        if (size := run.network.batching.size) != cfg.network.batching.size:
+            problem = f"tiles of {theirs} were seen at {written(size)} in {earlier}, so objects"
+            problem += " will look larger or smaller than they did"
+            fix = "change --tile by the same factor as width and height"
+            listener.warn(Diagnostic(draft[0].place("width"), problem, fix, "warning"))
     elif not draft[0].entries["tile"].is_override:
         problem = f"tile={ours} is used, but {earlier} was trained with {theirs}"
         fix = f"pass --tile {theirs}, unless these pictures are of another scale"

@@ -12,6 +12,7 @@ from yolojax.data.images import Pixels
 from yolojax.display.listener import Listener
 from yolojax.display.page import Html, asset, figures, page, section, table, tag
 from yolojax.formats import kinds
+from yolojax.formats.class_names import listed
 from yolojax.formats.outputs import write_json, write_text
 from yolojax.report import pictures
 from yolojax.report.mistakes import Verdict, judge
@@ -120,7 +121,19 @@ class Comparison:
         return (
             f"{verdict[0].upper()}{verdict[1:]}: {self.measure} changes by {overall.value:+.4f}"
             f" ({_interval(overall)}). The interval covers the choice of images, and not that of"
-            " the training's seed."
+            f" the training's seed.{self._without_unknown_classes()}"
+        )
+
+    def _without_unknown_classes(self) -> str:
+        """A class that one model has never learned can outweigh all the others."""
+        unknown = [i for i, d in self.classes.items() if bool(d.first) != bool(d.second)]
+        if not (
+            unknown and (rest := [d.value for i, d in self.classes.items() if i not in unknown])
+        ):
+            return ""
+        return (
+            f" Without {listed([self.names[i] for i in unknown])}, which one of the models never"
+            f" finds, the classes change by {sum(rest) / len(rest):+.4f} on average."
         )
 
     def write_json(self, path: Path) -> None:
