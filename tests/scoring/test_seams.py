@@ -61,7 +61,7 @@ def test_a_faint_part_still_completes_an_object():
     results = [seen_in(each, box, [0], x) for each, x in zip(seams.regions, scores, strict=True)]
     found = seams.join(results)
     np.testing.assert_allclose(edges_of(found.boxes) * (1000, 700, 1000, 700), box, atol=1e-3)
-    assert found.scores == pytest.approx([0.9 * 200 / 320])  # as far as it shows the object
+    assert found.scores == pytest.approx([0.9])
 
 
 def test_a_faint_and_larger_box_next_door_does_not_weaken_a_whole_one():

@@ -86,11 +86,8 @@ class Seams:
         total, farthest = over_groups(weights, np.add), over_groups(parts.edges * _OUTWARDS)
         mean = over_groups(weights * parts.edges, np.add) / np.where(total > 0, total, 1)
         boxes = boxes_of(np.where(total > 0, mean, farthest * _OUTWARDS))
-        # A cut part speaks for the object as far as it shows it.
-        shares = (boxes_of(parts.edges)[:, 2:] / boxes[group, 2:].clip(1e-9)).prod(1).clip(max=1)
-        shares = np.where(is_whole[:, 0], 1, shares)
         doubt = np.where(over_groups(is_shown_elsewhere, np.minimum), _DISOWNED, _UNFINISHED)
-        scores = over_groups(parts.scores * shares) * np.where(total.all(1), 1, doubt)
+        scores = over_groups(parts.scores) * np.where(total.all(1), 1, doubt)
         return Detections(boxes, parts.labels[first], scores.astype(np.float32))
 
     def _is_cut(self, edges: np.ndarray, regions: np.ndarray) -> np.ndarray:
