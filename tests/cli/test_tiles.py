@@ -77,6 +77,12 @@ def test_check_counts_small_and_crowded_boxes_and_its_flag_mends_them():
     assert f"Took tile={flag[1]}" in check("--tile", "auto").text
 
 
+def test_two_lists_of_small_boxes_get_one_flag():
+    write_squares("train", 2, size=(1000, 1000), side=40)
+    write_squares("valid", 2, size=(1000, 1000), side=20)
+    assert len(re.findall(r"--tile \d+x\d+", check().says("also at valid.txt").text)) == 1
+
+
 def test_a_box_under_one_pixel_is_measured_in_its_tile():
     write_squares("train", 2, size=(1000, 500), step=250)
     assert check().says("a box under one pixel", "--tile auto").train["boxes"] == 0

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import check
+from helpers import check, sets
 from PIL import Image, ImageEnhance, ImageOps
 
 
@@ -27,5 +27,7 @@ def test_a_changed_photo_is_a_near_copy_and_its_neighbours_are_not(change, share
     for photo, path in zip(photos, sorted(Path("obj").glob("*.png")), strict=False):
         shutil.copyfile(photo, path)
     change(Image.open("obj/train_0003.png")).save("obj/valid_0000.png", "JPEG", quality=40)
-    (found,) = check().warns("valid_0000.png is a near copy of", "train_0003.png").diagnostics
+    # At 32 pixels, photos would rightly get the advice to use tiles as well.
+    checked = check(*sets("net.width=256", "net.height=256", "yolo.anchors=48,48,80,80"))
+    (found,) = checked.warns("valid_0000.png is a near copy of", "train_0003.png").diagnostics
     assert found["count"] == 1

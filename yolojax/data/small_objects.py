@@ -63,7 +63,7 @@ def check_object_sizes(network: Network, dataset: Dataset, problems: Problems) -
             " another, so many will be missed"
         )
         fix = f"pass --tile {AUTO if dropped else written(tile)} (docs/tiling.md)"
-        problems.warn(Location(dataset.source), problem, fix)
+        problems.warn(Location(dataset.source), problem, fix, "small-objects")
 
 
 def _weights(dataset: Dataset) -> np.ndarray:
