@@ -20,6 +20,7 @@ from yolojax.runtime.compute import Compute, usual_workers
 from yolojax.runtime.process import prepare_process
 from yolojax.training.batches import HostSource
 from yolojax.training.learner import Learner
+from yolojax.training.painters import BoxPainter
 from yolojax.training.start import from_scratch
 
 ROUNDS = 3
@@ -35,7 +36,7 @@ def learner_for(setup: Setup, compute: Compute | None = None) -> Learner:
 def host_source(setup: Setup) -> HostSource:
     batching = setup.network.batching
     slots = np.arange(batching.images).reshape(batching.subdivisions, -1)
-    return HostSource(setup.chooser, setup.library, slots, usual_workers())
+    return HostSource(BoxPainter(setup.chooser), setup.library, slots, usual_workers())
 
 
 def training(name: str) -> tuple[Compiled, Callable[[], object], int]:

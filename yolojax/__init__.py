@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from yolojax.api.runs import Run, evaluate, train
     from yolojax.diagnostics import InputError
     from yolojax.runtime.compiling import compiler_options
+    from yolojax.scoring.accuracy import Accuracy
     from yolojax.scoring.darknet_map import Score
     from yolojax.scoring.nms import Detections
     from yolojax.steps import TrainState, eval_step, train_step
 
 __version__ = "0.1.0"
 __all__ = [
+    "Accuracy",
     "Detections",
     "InputError",
     "Model",
@@ -39,6 +41,7 @@ _HOMES = {
     "api.runs": ("Run", "evaluate", "train"),
     "diagnostics": ("InputError",),
     "runtime.compiling": ("compiler_options",),
+    "scoring.accuracy": ("Accuracy",),
     "scoring.darknet_map": ("Score",),
     "scoring.nms": ("Detections",),
     "steps": ("TrainState", "eval_step", "train_step"),

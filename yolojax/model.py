@@ -12,15 +12,16 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from yolojax.ops import batchnorm, pooling, rearrange
+from yolojax.ops import batchnorm, cropping, pooling, rearrange
 from yolojax.ops.activations import activate
+from yolojax.ops.clipping import clip_cotangent
 from yolojax.ops.conv import Window
 from yolojax.ops.dropout import dropout
 from yolojax.ops.fusion import stored
 from yolojax.ops.groups import per_mini_batch
 from yolojax.ops.lowering import OPS, Lowering
 from yolojax.recipes import recipe_of
-from yolojax.spec import joins, layers
+from yolojax.spec import classifier, joins, layers
 from yolojax.spec.graph import Graph, Node, array_name
 from yolojax.spec.heads import Head
 from yolojax.spec.layers import Tensor
@@ -52,10 +53,10 @@ class _Own(NamedTuple):
 
 
 class Detector(nn.Module):
-    """Maps RGB images in [0, 1] to the input of each head.
+    """Maps RGB images in [0, 1] to the input of each head, or of a classifier's `[softmax]`.
 
     Both collections, `params` and `batch_stats`, are flat and named like `12.kernel`. Training
-    needs `batch_stats` mutable, and a `dropout` key if the cfg has such a layer.
+    needs `batch_stats` mutable, and a `dropout` key if the cfg has such a layer or a `[crop]`.
 
     `precision` is that of the convolutions and of the values between layers. Parameters,
     statistics, activation functions and the layer before each head stay in float32.
@@ -76,9 +77,10 @@ class Detector(nn.Module):
         iteration: Array | None = None,
         momentum: Array | float = batchnorm.MOMENTUM,
         position: Array | int = 0,
+        largest_delta: Array | float | None = None,
     ) -> list[Array]:
-        outputs = self.all_outputs(images, train, iteration, momentum, position)
-        return [outputs[index] for index in self.graph.heads]
+        outputs = self.all_outputs(images, train, iteration, momentum, position, largest_delta)
+        return [outputs[index] for index in self.graph.outputs]
 
     @nn.compact
     def all_outputs(
@@ -88,11 +90,13 @@ class Detector(nn.Module):
         iteration: Array | None = None,
         momentum: Array | float = batchnorm.MOMENTUM,
         position: Array | int = 0,
+        largest_delta: Array | float | None = None,
     ) -> list[Array]:
         """Every layer's output. `iteration` matters only to a timed `stopbackward`.
 
         `momentum` moves the rolling statistics, and may have a value for each mini-batch.
         `position` is the first mini-batch's place in its iteration.
+        `largest_delta` bounds the cotangent of each `[connected]` layer's output.
         """
         outputs = {-1: images}
         owned: dict[int, _Owned] = {}
@@ -109,6 +113,8 @@ class Detector(nn.Module):
             own = _Own(owned[owner], measured[owner] if learns else None)
             with jax.named_scope(f"layer{index}"):  # for profiles
                 y = self._layer(node, inputs, own, seeds.get(index))
+            if largest_delta is not None and isinstance(layer, classifier.Connected):
+                y = clip_cotangent(y, jnp.float32(largest_delta))
             outputs[index] = self._gate(index, y.astype(self._dtype(index)), iteration)
             if isinstance(layer, layers.Dropout):
                 outputs[index - 1] = outputs[index]
@@ -117,7 +123,7 @@ class Detector(nn.Module):
         return [outputs[index] for index in range(len(self.graph.layers))]
 
     def _dtype(self, index: int) -> Precision:
-        exact = any(self.graph.predictor(head) <= index <= head for head in self.graph.heads)
+        exact = any(self.graph.predictor(head) <= index <= head for head in self.graph.outputs)
         return "float32" if exact else self.precision
 
     def _declare(self, index: int, tensor: Tensor) -> nn.Variable:
@@ -138,12 +144,25 @@ class Detector(nn.Module):
         return y
 
     def _layer(self, node: Node, inputs: list[Array], own: _Own, seeds: Array | None) -> Array:
-        """`seeds` are for a dropout that is at work."""
+        """`seeds` are for a dropout or a crop that is at work."""
         x, ops = inputs[0], OPS[self.lowering]
         match layer := node.layer:
             case layers.Convolutional():
                 x = x.astype(self._dtype(node.index))
-                return self._blur(layer, self._convolution(layer, x, own))
+                margins = (layer.margin * layer.spacing,) * 2
+                window = Window(layer.window_strides, (margins,) * 2, layer.spacing, layer.groups)
+                return self._blur(layer, self._convolution(layer, x, own, window))
+            case classifier.Connected():
+                x = rearrange.flatten(x).astype(self._dtype(node.index))
+                return self._convolution(layer, x, own, Window())
+            case classifier.Crop() if seeds is not None:
+                return self._each(
+                    lambda part, seed: cropping.at_random(part, seed[0], layer), x, seeds
+                )
+            case classifier.Crop():
+                return cropping.centre(x, layer)
+            case classifier.Ending():
+                return rearrange.flatten(x)
             case layers.Batchnorm():
                 return self._batch_norm(x, own, "linear")
             case layers.Maxpool():
@@ -176,9 +195,13 @@ class Detector(nn.Module):
                 return x
         raise TypeError(f"no arithmetic for {type(layer).__name__}")
 
-    def _convolution(self, layer: layers.Convolutional, x: Array, own: _Own) -> Array:
-        margins = (layer.margin * layer.spacing,) * 2
-        window = Window(layer.window_strides, (margins, margins), layer.spacing, layer.groups)
+    def _convolution(
+        self,
+        layer: layers.Convolutional | classifier.Connected,
+        x: Array,
+        own: _Own,
+        window: Window,
+    ) -> Array:
         ops, kernel, bias = OPS[self.lowering], own.value("kernel"), own.value("bias")
         # In half precision, a rolling variance near 0 would overflow the folded kernel.
         folded = layer.batch_normalize and own.measured is None and x.dtype == jnp.float32
@@ -214,12 +237,14 @@ class Detector(nn.Module):
 
     def _dropout_seeds(self, position: Array | int) -> dict[int, Array]:
         """For each layer's mini-batches. They are drawn at once, since a draw is many kernels."""
+        drops = recipe_of(self.graph).uses_dropout
         indices = [
             index
             for index, layer in enumerate(self.graph.layers)
-            if isinstance(layer, layers.Dropout) and layer.probability
+            if isinstance(layer, classifier.Crop)
+            or (drops and isinstance(layer, layers.Dropout) and layer.probability)
         ]
-        if not (indices and recipe_of(self.graph).uses_dropout):
+        if not indices:
             return {}
         key = self.make_rng("dropout")
 
@@ -269,7 +294,7 @@ class Detector(nn.Module):
 
 
 def _shortcut(layer: joins.Shortcut, inputs: list[Array], own: _Owned) -> Array:
-    terms = [rearrange.match_channels(x, inputs[0].shape[-1]) for x in inputs]
+    terms = [rearrange.match_shape(x, inputs[0].shape) for x in inputs]
     if layer.weights_type != "none":
         weights = own["weights"].value
         if layer.weights_normalization != "none":

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from yolojax.ops.lowering import OPS, Ops
 from yolojax.ops.packing import Packing
 from yolojax.recipes import recipe_of
+from yolojax.spec.classifier import Connected
 from yolojax.spec.graph import Graph, split_name
 from yolojax.spec.hyper import Hyper
 from yolojax.spec.layers import Batchnorm, Convolutional
@@ -22,7 +23,7 @@ def is_trained(graph: Graph, name: str) -> bool:
     index, tensor = split_name(name)
     layer = graph.layers[index]
     if any(later.train_only_bn for later in graph.layers[index:]):
-        normalised = isinstance(layer, Convolutional) and layer.batch_normalize
+        normalised = isinstance(layer, Convolutional | Connected) and layer.batch_normalize
         if tensor == "kernel" or not (normalised or isinstance(layer, Batchnorm)):
             return False
     return index >= graph.frozen_below
@@ -31,7 +32,7 @@ def is_trained(graph: Graph, name: str) -> bool:
 def packing(graph: Graph, params: Params, ops: Ops) -> Packing:
     """`update` takes packed arrays too, because it treats the arrays of one kind alike."""
     learning = recipe_of(graph).learning()
-    predictors = {graph.predictor(head) for head in graph.heads}
+    predictors = set(graph.predictors)
 
     def kind(name: str) -> Hashable:
         index, tensor = split_name(name)

@@ -132,6 +132,7 @@ def train_step(
         hyper: `Model.hyper`.
         images: The batch, as subdivisions × mini-batch × height × width × channels bytes.
         truths: Each image's rows of `class x y w h`, in fractions of it. A width of 0 pads.
+            For a classifier, `w` times `h` is the class's share of the truth, which is usually 1.
         rate: The learning rate.
         key: A JAX random key. Dropout follows from it and from the iteration.
 
@@ -212,6 +213,7 @@ def _pass(
 ) -> tuple[Params, Params, Array]:
     """The gradient, new rolling statistics and cost of `model.together` mini-batches."""
     learning = recipe_of(model.graph).learning()
+    factor = moment.scale.factor if moment.scale else 1
 
     def forward(params: Params) -> tuple[list[Array], Params]:
         outputs, changed = model.apply(
@@ -221,6 +223,7 @@ def _pass(
             iteration=moment.iteration,
             momentum=learning.norm_momentum(moment.mini_batches),
             position=moment.position,
+            largest_delta=learning.largest_delta and factor * learning.largest_delta,
             mutable="batch_stats",
             rngs={"dropout": moment.dropout},
         )
@@ -238,7 +241,6 @@ def _pass(
     taught = ignoring.without_ignored(truths) if model.graph.ignores else truths
     costs, slopes = per_mini_batch(judge, model.together, outputs, taught, moment.mini_batches)
     slopes = ignoring.ignore(model.graph, slopes, truths) if model.graph.ignores else slopes
-    factor = moment.scale.factor if moment.scale else 1
     (gradients,) = pull_back([factor * slope for slope in slopes])
     return gradients, batch_stats, costs.sum()
 
@@ -279,7 +281,8 @@ def eval_step(
 
     Returns:
         A box and a score per class for each anchor of each grid cell, before any threshold or NMS.
-        A box is its centre, width and height, in fractions of the input.
+        A box is its centre, width and height, in fractions of the input. A classifier gives one
+        box, which is the whole input, with the probability of each class.
     """
     outputs = cast(list[Array], model.apply(variables._asdict(), images))
     return decode_all(model.graph, hyper, (images.shape[1], images.shape[2]), outputs)

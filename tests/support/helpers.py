@@ -15,13 +15,13 @@ import numpy as np
 
 from yolojax.cfg.build import read_cfg
 from yolojax.cli.main import main
-from yolojax.data.choices import Chooser
 from yolojax.data.images import read_image
 from yolojax.data.library import held_sizes
 from yolojax.data.shapes import write_dataset
 from yolojax.display.listener import Listener
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.recipes import recipe_of
+from yolojax.training.painters import painter_of
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = ROOT / "tests/reference"
@@ -128,8 +128,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def painter_for(network, dataset, seed=0):
+    sizes = held_sizes(network, dataset)
+    return painter_of(network, recipe_of(network.graph), dataset, sizes, seed)
+
+
 def chooser_for(network, dataset, seed=0):
-    return Chooser(network, recipe_of(network.graph), dataset, held_sizes(network, dataset), seed)
+    return painter_for(network, dataset, seed).chooser
 
 
 def final_arrays(folder="backup"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import TRAIN, chooser_for, final_arrays, metrics, refuse, sets, succeed
+from helpers import TRAIN, final_arrays, metrics, painter_for, refuse, sets, succeed
 from PIL import Image
 
 from yolojax.data import library
@@ -56,17 +56,17 @@ def sources(*overrides, staying=2**30, devices=1):
         np.arange(8).reshape(2, 4),
     )
     sizes, cache = library.held_sizes(network, dataset), ImageCache(0, network.graph.channels, True)
-    images, chooser = (
+    images, painter = (
         library.Library(dataset, sizes, cache, print, 50),
-        chooser_for(network, dataset),
+        painter_for(network, dataset),
     )
     machine = replace(Machine.of(Compute()), devices=tuple(jax.devices()[:devices]))
     kept = pool.ImagePool(
         machine, pool.PoolNeeds.of(sizes, 8 * network.augmentation.panes), staying
     )
     kept.fill(images.read, Listener().track)
-    return HostSource(chooser, images, slots, 2), DeviceSource(
-        chooser, images, slots, machine, kept
+    return HostSource(painter, images, slots, 2), DeviceSource(
+        painter, images, slots, machine, kept
     )
 
 

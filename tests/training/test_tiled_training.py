@@ -8,7 +8,7 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import CFG, TRAIN, chooser_for, final_arrays, metrics, network_of, sets, succeed
+from helpers import CFG, TRAIN, final_arrays, metrics, network_of, painter_for, sets, succeed
 from squares import write_squares
 
 from yolojax.data import image_cache, library, visits
@@ -33,7 +33,7 @@ def host_source(*overrides):
     sizes, cache = library.held_sizes(network, dataset), image_cache.ImageCache(0, 3, True)
     most = visits.Visits(network, dataset, sizes).most
     images = library.Library(dataset, sizes, cache, print, 90, most)
-    return HostSource(chooser_for(network, dataset), images, np.arange(16)[None], 2)
+    return HostSource(painter_for(network, dataset), images, np.arange(16)[None], 2)
 
 
 def samples(source, count=6):
@@ -66,7 +66,7 @@ def test_every_bright_pixel_is_in_a_box_and_every_box_is_bright(recipe, mosaic):
 def test_the_share_of_windows_with_objects_is_the_cfgs(share):
     labels = write_squares("train", 6, size=(1200, 900), filled=0.001, seed=1)
     assert 0 < sum(map(bool, map(len, labels))) < 6
-    chooser = host_source(f"net.tile_objects={share}", "yolo.jitter=0").chooser
+    chooser = host_source(f"net.tile_objects={share}", "yolo.jitter=0").painter.chooser
     truths = np.vstack([each.truths for each in chooser.in_turn(range(1, 41), np.arange(16))])
     assert (truths[:, 0, 3] > 0).mean() == pytest.approx(share, abs=0.05)
 
@@ -76,7 +76,7 @@ def test_the_share_of_windows_with_objects_is_the_cfgs(share):
 )
 def test_whole_pictures_are_shown_if_an_object_is_larger_than_a_tile(side, keys, share):
     write_squares("train", 2, side=side, step=100)
-    chooser = host_source(*keys, "yolo.jitter=0").chooser
+    chooser = host_source(*keys, "yolo.jitter=0").painter.chooser
     chosen = list(chooser.in_turn(range(1, 41), np.arange(16)))
     is_whole = np.concatenate([~each.panes.margins[:, 0].any(1) for each in chosen])
     assert is_whole.mean() == pytest.approx(share, abs=0.05)
@@ -125,7 +125,7 @@ def test_both_loaders_decode_a_picture_once_for_each_visit(lost, monkeypatch):
     kept = pool.ImagePool(machine, pool.PoolNeeds.of(images.sizes, 2), 0)
     uncached = library.Library(images.dataset, images.sizes, images.cache, print, 90)
     monkeypatch.setattr(uncached, "read_into", None)
-    device = DeviceSource(host.chooser, uncached, host.slots, machine, kept)
+    device = DeviceSource(host.painter, uncached, host.slots, machine, kept)
     # Two pictures have 50 tiles, which last four iterations of 16. Three visits make a round.
     theirs, ours = (list(samples(each, 12)) for each in (replace(host, workers=1), device))
     for a, b in zip(theirs, ours, strict=True):

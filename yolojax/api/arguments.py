@@ -14,7 +14,7 @@ from yolojax.display.darknet_lines import IterationFigures, iteration_line, scor
 from yolojax.display.listener import Listener
 from yolojax.project.inputs import Sources
 from yolojax.runtime.compute import Auto, Compute, Loader
-from yolojax.scoring.darknet_map import Score
+from yolojax.scoring.measures import AnyScore
 from yolojax.spec.settings import Precision
 
 File = str | os.PathLike[str]
@@ -35,7 +35,7 @@ class Logged(Listener):
     def iteration(self, report: IterationFigures) -> None:
         self.note(iteration_line(report))
 
-    def score(self, score: Score, names: Sequence[str]) -> None:
+    def score(self, score: AnyScore, names: Sequence[str]) -> None:
         self.note("\n".join(score_lines(score, names)))
 
 

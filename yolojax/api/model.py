@@ -1,7 +1,7 @@
 """A network with its weights, for detecting in arrays and for a training loop of one's own."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import overload
@@ -25,7 +25,7 @@ from yolojax.project.tile_settings import with_derived_tile
 from yolojax.recipes import recipe_of
 from yolojax.runtime.devices import Machine
 from yolojax.scoring.darknet_map import NMS_THRESHOLD
-from yolojax.scoring.nms import Detections
+from yolojax.scoring.nms import Detections, selected
 from yolojax.spec.graph import array_name
 from yolojax.spec.hyper import Hyper
 from yolojax.spec.network import Network
@@ -98,6 +98,8 @@ class Model:
     ) -> Detections | list[Detections]:
         """Find the objects in one image, or in each of a list of images.
 
+        A classifier gives its classes, each with the whole image as its box.
+
         Args:
             images: RGB or grey `uint8` arrays, of any height and width.
             thresh: The lowest score to report.
@@ -108,13 +110,34 @@ class Model:
         arguments.check_range(0, 1, thresh=thresh)
         arguments.check_range(0.01, 1, nms=nms)
         single = not isinstance(images, list | tuple)
-        pixels = [_pixels(image) for image in ([images] if single else images)]
-        network, sizes = self._tiled(tile, tile_overlap), [(len(p), p.shape[1]) for p in pixels]
+        network = self._tiled(tile, tile_overlap)
+        found = self._predict([images] if single else images, network, thresh, nms)
+        found = [selected(each, each.scores > thresh) for each in found]
+        return found[0] if single else found
+
+    def classify(self, images: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
+        """A classifier's probability for each class: one row, or one for each of a list of images.
+
+        Args:
+            images: RGB or grey `uint8` arrays, of any height and width.
+        """
+        if not self._network.graph.classifies:
+            raise refusal("classify", "this model is a detector", "call detect")
+        single = not isinstance(images, list | tuple)
+        found = self._predict([images] if single else images, self._network, 0, NMS_THRESHOLD)
+        scores = np.full((len(found), len(self.names)), np.nan, np.float32)
+        for row, each in zip(scores, found, strict=True):
+            row[each.labels] = each.scores
+        return scores[0] if single else scores
+
+    def _predict(
+        self, images: Iterable[object], network: Network, thresh: float, nms: float
+    ) -> list[Detections]:
+        pixels = [_pixels(image) for image in images]
+        sizes = [(len(each), each.shape[1]) for each in pixels]
         batched = len(sizes) > 1 or any(network.resolution.window(size) != size for size in sizes)
         predictor = detector(network, self._forward(batched), thresh, nms)
-        feed = predictor.host_feed(_pixels)
-        found = [each.found for each in predictor.predict(feed, pixels)]
-        return found[0] if single else found
+        return [each.found for each in predictor.predict(predictor.host_feed(_pixels), pixels)]
 
     @functools.cached_property
     def _forward(self) -> Callable[[bool], Forward]:

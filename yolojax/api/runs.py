@@ -4,7 +4,7 @@ import os
 import signal
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from yolojax.api import arguments
 from yolojax.api.arguments import Devices, File, Logged, Overrides, Tile
@@ -14,7 +14,7 @@ from yolojax.project.inputs import Inputs
 from yolojax.runtime.compute import Auto, Loader
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.signals import Interrupted
-from yolojax.scoring.darknet_map import MapSettings, Score
+from yolojax.scoring.darknet_map import MapSettings
 from yolojax.spec.keys import LARGEST_INT
 from yolojax.spec.settings import Precision
 from yolojax.training import loop
@@ -29,7 +29,7 @@ class Run:
     Attributes:
         cfg: The effective cfg, which is the one to use with the weights.
         weights: The `_final.weights` file.
-        best: The weights that scored the highest mAP, or None if the run never scored.
+        best: The weights that scored highest, or None if the run never scored.
         metrics: The lines of the metrics file: a dict for each iteration and each evaluation.
     """
 
@@ -84,7 +84,7 @@ def train(
         resume: Continue from the checkpoint in the output folder, if there is one.
         map: Score the validation list during training.
         map_every: Score at every multiple of this iteration. Implies `map`.
-        patience: Stop after so many evaluations without a higher mAP. Implies `map`.
+        patience: Stop after so many evaluations without a higher score. Implies `map`.
         device: `"cpu"`, `"gpu"`, a number, a `jax.Device`, or a list of numbers or devices.
         precision: `"float32"`, `"bfloat16"` or `"float16"`, for the convolutions. `"auto"` is a
             resumed run's own, or else 16 bits on a GPU and float32 on a CPU.
@@ -141,11 +141,12 @@ def evaluate(
     iou_thresh: float = 0.5,
     thresh: float = 0.25,
     points: int = 0,
+    top: int | None = None,
     device: Devices = None,
     precision: Precision = "float32",
     tf32: bool = True,
-) -> Score:
-    """Score weights on the validation list with Darknet's mAP, as `yolojax eval` does.
+) -> Any:
+    """Score weights on the validation list, as `yolojax eval` does.
 
     Args:
         cfg: The cfg that the weights were trained with.
@@ -160,21 +161,26 @@ def evaluate(
         iou_thresh: The IoU above which a detection is right.
         thresh: The score above which precision, recall and F1 count a detection.
         points: The number of recall points, such as 11 or 101, or 0 for the area under the curve.
+        top: The k of a classifier's top-k accuracy. The default is the `.data` file's, or 5.
         device: `"cpu"`, `"gpu"`, a number, a `jax.Device`, or a list of numbers or devices.
         precision: `"float32"`, `"bfloat16"` or `"float16"`, for the convolutions.
         tf32: Let a GPU round float32 convolutions to TF32.
+
+    Returns:
+        A detector's `Score`, with Darknet's mAP, or a classifier's `Accuracy`.
 
     Raises:
         InputError: A file or an argument is wrong.
     """
     arguments.check_range(0, 1, iou_thresh=iou_thresh, thresh=thresh)
+    arguments.check_range(1, LARGEST_INT, top=top)
     arguments.check_range(2, 10**6, points=points or None)
     overrides = arguments.with_keys(overrides, tile=tile, tile_overlap=tile_overlap)
     sources = arguments.sources(
         overrides, adapt, cfg=cfg, data=data, weights=weights, weights_names=weights_names
     )
     evaluator, variables = load_evaluation(
-        Inputs(sources, Logged()),
+        Inputs(replace(sources, top=top), Logged()),
         MapSettings(iou_thresh, thresh, points),
         lambda: Machine.of(replace(arguments.compute(device, precision), tf32=tf32)),
         split,

@@ -1,12 +1,16 @@
 """From the sections of a cfg to a checked `Network`."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from yolojax.cfg import checks
-from yolojax.cfg.sections import Section, parse_sections, read_sections, render
+from yolojax.cfg.sections import Section, classifies, parse_sections, read_sections, render
 from yolojax.diagnostics import Location, Problems, did_you_mean, excerpt
+from yolojax.spec.classifier import Ending
+from yolojax.spec.graph import Graph
+from yolojax.spec.joins import Shortcut
 from yolojax.spec.keys import LARGEST_INT, REQUIRED, SpecError, fields_of
 from yolojax.spec.layers import Layer
 from yolojax.spec.network import (
@@ -15,9 +19,11 @@ from yolojax.spec.network import (
     UNSUPPORTED_SECTIONS,
     Network,
     SectionKind,
+    kind_of,
 )
 from yolojax.spec.other_names import ABSENT
-from yolojax.spec.settings import Suppression
+from yolojax.spec.settings import Augmentation, Sampling, Suppression
+from yolojax.spec.tiling import Tiling
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,22 @@ class Cfg:
         """The cfg that `draft` describes. It is built only if something was edited."""
         return self if draft == self.sections else build_cfg(self.path, draft, Problems())
 
+    def classes_place(self) -> Location:
+        """The line that sets the number of classes."""
+        graph = self.network.graph
+        if not graph.classifies:
+            return self.sections[max(graph.heads) + 1].place("classes")
+        section = self.sections[graph.predictors[0] + 1]
+        return section.place(count_key(section))
+
     def head_sections(self, draft: list[Section] | None = None) -> dict[int, Section]:
         """Each head's section, here or in a draft, by its layer's number."""
         return {index: (draft or self.sections)[index + 1] for index in self.network.graph.heads}
+
+
+def count_key(section: Section) -> str:
+    """The key that says how many values a layer with a kernel gives."""
+    return "output" if section.name == "connected" else "filters"
 
 
 def read_cfg(path: str, problems: Problems | None = None) -> Cfg:
@@ -64,10 +83,11 @@ def cfg_from_text(text: str, path: str) -> Cfg:
 def build_cfg(path: str, sections: list[Section], problems: Problems) -> Cfg:
     """Raises with everything in `problems` if there is an error among them."""
     checks.repair(sections, problems)
-    parsed = [parse_section(section, problems) for section in sections]
+    is_classifier = classifies(sections)
+    parsed = [parse_section(section, problems, is_classifier) for section in sections]
     if not (checks.check_outline(sections, problems) and all(parsed)):
         problems.raise_if_failed()
-    network = _assemble(sections, parsed)
+    network = _classifier(parsed) if is_classifier else _detector(sections, parsed)
     checks.check_network(network, sections, problems)
     problems.raise_if_failed()
     return Cfg(path, sections, network)
@@ -77,9 +97,9 @@ def known_keys(kind: SectionKind) -> list[str]:
     return [key for owner in kind.owners for key in fields_of(owner)]
 
 
-def parse_section(section: Section, problems: Problems) -> list[Any]:
+def parse_section(section: Section, problems: Problems, in_classifier: bool = False) -> list[Any]:
     """An instance of each class that owns keys of this section, or [] if one cannot be made."""
-    kind = SECTION_KINDS.get(section.name)
+    kind = kind_of(section.name, in_classifier)
     if kind is None:
         _refuse_section(section, problems)
         return []
@@ -111,7 +131,7 @@ def _check_other_keys(section: Section, kind: SectionKind, problems: Problems) -
                 problems.error(entry.where, problem, "remove it", f"unsupported-{key}")
         elif key not in known and key not in kind.inert:
             group = _capped(f"unknown-{key}", problems)
-            fix = _key_hint(key, known) if group != "others" else ""
+            fix = _key_hint(key, section, known) if group != "others" else ""
             problem = f"[{section.name}] has no key {excerpt(key)}"
             if entry.is_override:
                 problems.error(entry.where, problem, fix or "see docs/keys.md")
@@ -119,10 +139,10 @@ def _check_other_keys(section: Section, kind: SectionKind, problems: Problems) -
                 problems.warn(entry.where, f"{problem}, so it is ignored", fix, group)
 
 
-def _key_hint(key: str, known: list[str]) -> str:
+def _key_hint(key: str, section: Section, known: list[str]) -> str:
     for name in ("net", "yolo"):
         if key in known_keys(SECTION_KINDS[name]):
-            return f"it belongs in [{name}]"
+            return "only a detector has it" if name == section.name else f"it belongs in [{name}]"
     return did_you_mean(key, known)
 
 
@@ -150,7 +170,7 @@ def _instantiate(owner: type, section: Section, problems: Problems) -> Any:
     return owner(**values) if whole else None
 
 
-def _assemble(sections: Sequence[Section], parsed: list[list[Any]]) -> Network:
+def _detector(sections: Sequence[Section], parsed: list[list[Any]]) -> Network:
     batching, graph, schedule, hyper, augmentation, tiling, tuned, tuned_hyper = parsed[0]
     heads = [p for s, p in zip(sections, parsed, strict=True) if s.name in HEAD_SECTIONS]
     _, _, sampling, *suppression = heads[-1]
@@ -166,6 +186,36 @@ def _assemble(sections: Sequence[Section], parsed: list[list[Any]]) -> Network:
         tuned=tuned,
         tiling=tiling,
     )
+
+
+def _classifier(parsed: list[list[Any]]) -> Network:
+    batching, graph, schedule, hyper, cropping, own, tuned, tuned_hyper = parsed[0]
+
+    def holding(classes: int) -> Graph:
+        layers = (_in_iterations(p[0], schedule.burn_in) for p in parsed[1:])
+        return replace(graph, layers=tuple(_in_a_classifier(layer, classes) for layer in layers))
+
+    classes = 0
+    with contextlib.suppress(SpecError):  # which the checks report
+        classes = holding(0).nodes(*batching.size)[-1].shape.channels
+    return Network(
+        graph=holding(classes),
+        hyper=hyper._replace(classifier=own, tuned=tuned_hyper),
+        batching=batching,
+        schedule=schedule,
+        augmentation=Augmentation(),
+        sampling=Sampling(),
+        suppression=Suppression(),
+        tuned=tuned,
+        tiling=Tiling(),
+        cropping=cropping,
+    )
+
+
+def _in_a_classifier(layer: Layer, classes: int) -> Layer:
+    if isinstance(layer, Shortcut):
+        return replace(layer, any_size=True)
+    return replace(layer, classes=classes) if isinstance(layer, Ending) else layer
 
 
 def _in_iterations(layer: Layer, burn_in: int) -> Layer:

@@ -3,7 +3,7 @@
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.sections import Section
 from yolojax.spec.keys import Field, fields_of
-from yolojax.spec.network import SECTION_KINDS
+from yolojax.spec.network import kind_of
 
 
 def describe_changes(old: Cfg, new: Cfg) -> list[str]:
@@ -27,7 +27,8 @@ def _values(cfg: Cfg) -> dict[str, tuple[str | None, object]]:
             _meaning(section, key, field),
         )
         for index, section in enumerate(cfg.sections, -1)
-        for owner in SECTION_KINDS[section.name].owners
+        if (kind := kind_of(section.name, cfg.network.graph.classifies))
+        for owner in kind.owners
         for key, field in fields_of(owner).items()
         if not key.startswith("dontload")
     }

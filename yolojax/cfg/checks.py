@@ -2,14 +2,15 @@
 
 import itertools
 
-from yolojax.cfg.sections import Section
+from yolojax.cfg.classifier_checks import check_classifier, check_ending
+from yolojax.cfg.sections import Section, classifies
 from yolojax.diagnostics import Location, Problems
 from yolojax.formats.text import Entry
 from yolojax.spec.graph import Graph, LayerError, Node
 from yolojax.spec.heads import Head, Yolo
 from yolojax.spec.hyper import HeadHyper, YoloHyper
 from yolojax.spec.layers import Convolutional
-from yolojax.spec.network import HEAD_SECTIONS, Network
+from yolojax.spec.network import CLASSIFIER_SECTIONS, HEAD_SECTIONS, Network
 from yolojax.spec.other_names import SYNONYMS
 from yolojax.spec.settings import Sampling, Size
 from yolojax.spec.tiling import LARGEST_TILE, MOST_OVERLAP, Tiling
@@ -31,7 +32,7 @@ def repair(sections: list[Section], problems: Problems) -> None:
             problem = f"{key}=0 would blank the images, so it is read as 1, which is off"
             problems.warn(net.place(key), problem, f"set {key}=1")
             net.entries[key] = Entry("1", net.place(key))
-    if net.value("cutmix") not in (None, "0"):
+    if net.value("cutmix") not in (None, "0") and not classifies(sections):
         problems.warn(net.place("cutmix"), "cutmix does nothing in a detector", "use mosaic=1")
     heads = [section for section in sections if section.name in HEAD_SECTIONS]
     limits = [head.value("max") or str(Sampling.max) for head in heads]
@@ -43,15 +44,21 @@ def repair(sections: list[Section], problems: Problems) -> None:
 
 
 def check_outline(sections: list[Section], problems: Problems) -> bool:
-    """One `[net]`, and at least one head."""
+    """One `[net]`, and at least one head, or else a classifier's ending."""
     repeats = [section for section in sections[1:] if section.name == "net"]
     for section in repeats:
         problems.error(section.where, "a second [net] section", "remove it", "second-net")
-    has_head = any(section.name in HEAD_SECTIONS for section in sections)
-    if not has_head:
-        problem = "there is no [yolo], [Gaussian_yolo] or [region] head"
-        problems.error(sections[-1].where, problem, "use a whole detector cfg")
-    return has_head and not repeats
+    if classifies(sections):
+        return check_ending(sections, problems) and not repeats
+    if not any(section.name in HEAD_SECTIONS for section in sections):
+        problem = "there is no [yolo], [Gaussian_yolo] or [region] head, and no [softmax]"
+        problems.error(sections[-1].where, problem, "use a whole detector or classifier cfg")
+        return False
+    strays = [section for section in sections if section.name in CLASSIFIER_SECTIONS]
+    for section in strays:
+        problem = f"[{section.name}] layers are not supported in a detector"
+        problems.error(section.where, problem, "use a cfg without them", f"stray-{section.name}")
+    return not (repeats or strays)
 
 
 def check_network(network: Network, sections: list[Section], problems: Problems) -> None:
@@ -73,6 +80,8 @@ def check_network(network: Network, sections: list[Section], problems: Problems)
     for node in nodes:
         if isinstance(node.layer, Head):
             _check_head_input(node.layer, node, graph, sections, problems)
+    if graph.classifies:
+        check_classifier(network, nodes, sections, problems)
     if nodes and sum(tensor.size for _, tensor in network.tensors()) > MOST_WEIGHTS:
         problem = f"the network has over {MOST_WEIGHTS:,} weights, the limit"
         problems.error(sections[0].where, problem, "check its filters= and size= values")
@@ -152,7 +161,8 @@ def _lay_out(graph: Graph, size: Size, sections: list[Section], problems: Proble
         nodes, failure = graph.nodes(*size), None
     except LayerError as error:
         nodes, failure = [], error
-    stride = network_stride(graph)
+    # A classifier has no grid to keep in step, so any size at which its layers fit will do.
+    stride = None if graph.classifies else network_stride(graph)
     sides = zip(("height", "width"), size, strict=True)
     uneven = {key: side for key, side in sides if stride and side % stride}
     for key, side in uneven.items():

@@ -5,14 +5,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from yolojax.cfg.build import Cfg, build_cfg, parse_section
-from yolojax.cfg.sections import Section, read_sections
+from yolojax.cfg.build import Cfg, build_cfg, count_key, parse_section
+from yolojax.cfg.sections import Section, classifies, read_sections
 from yolojax.diagnostics import InputError, Location, Problems, did_you_mean
 from yolojax.formats.text import Entry
 from yolojax.spec.network import HEAD_SECTIONS, SECTION_ALIASES
 
 ITERATIONS_PER_CLASS = 2000
 FEWEST_ITERATIONS = 6000
+CLASSIFIER_EPOCHS, FEWEST_CLASSIFIER_ITERATIONS = 100, 1000
 
 _OVERRIDE = re.compile(r"(\w+)\.(\w+)=([^=#;\[\]]+)", re.ASCII)
 
@@ -101,12 +102,12 @@ def _fit_filters(sections: list[Section]) -> None:
 def _adapt(sections: list[Section], adaptation: Adaptation, problems: Problems) -> list[str]:
     before = [dict(section.entries) for section in sections]
     _adapt_classes(sections, adaptation.classes)
+    if adaptation.is_saved:
+        _leave_testing_mode(sections, problems)
     if adaptation.images is not None:
         adapt_schedule(sections, adaptation.classes, adaptation.images)
-    if adaptation.is_saved:
-        _leave_testing_mode(sections[0], problems)
-    if adaptation.is_saved and adaptation.images is not None:
-        _shorten_burn_in(sections[0])
+        if adaptation.is_saved or classifies(sections):
+            _shorten_burn_in(sections[0])
     written = (
         f"{key}={entry.value}"
         for section, old in zip(sections, before, strict=True)
@@ -122,6 +123,9 @@ def _adapt(sections: list[Section], adaptation: Adaptation, problems: Problems) 
 
 
 def _adapt_classes(sections: list[Section], classes: int) -> None:
+    if classifies(sections):
+        for section in [s for s in sections if s.name in ("convolutional", "connected")][-1:]:
+            section.adjust(count_key(section), classes)
     for section in _select(sections, "yolo"):
         section.adjust("classes", classes)
         counts = section.entries.get("counters_per_class")
@@ -131,8 +135,13 @@ def _adapt_classes(sections: list[Section], classes: int) -> None:
 
 
 def adapt_schedule(sections: list[Section], classes: int, images: int) -> None:
-    """Darknet's rule of thumb."""
-    set_length(sections[0], max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images))
+    """Darknet's rule of thumb. It has none for a classifier, which gets a number of epochs."""
+    length = max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images)
+    if classifies(sections):
+        batch = re.fullmatch(r"0*([1-9][0-9]{0,8})", sections[0].value("batch") or "")
+        hundreds = -(-CLASSIFIER_EPOCHS * images // (100 * int(batch[1] if batch else 1)))
+        length = max(FEWEST_CLASSIFIER_ITERATIONS, 100 * hundreds)
+    set_length(sections[0], length)
 
 
 def set_length(net: Section, iterations: int) -> None:
@@ -153,10 +162,16 @@ def _shorten_burn_in(net: Section) -> None:
         net.adjust("burn_in", min(int(texts[0]), int(texts[1]) // 6))
 
 
-def _leave_testing_mode(net: Section, problems: Problems) -> None:
+def usual_subdivisions(sections: list[Section]) -> int:
+    """Of a batch of 64. A classifier's images are smaller, so more fit into a mini-batch."""
+    return 2 if classifies(sections) else 16
+
+
+def _leave_testing_mode(sections: list[Section], problems: Problems) -> None:
     """Many of Darknet's own cfgs come with the values for training commented out."""
+    net = sections[0]
     if net.value("batch") == "1" and not net.entries["batch"].is_override:
         net.adjust("batch", 64)
-        net.adjust("subdivisions", 16)
+        net.adjust("subdivisions", usual_subdivisions(sections))
         problem = f"batch=1 cannot train, so batch=64 and subdivisions={net.value('subdivisions')}"
         problems.warn(net.place("batch"), f"{problem} are written", "change them with --set")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
 from yolojax.formats.text import Entry, read_lines
-from yolojax.spec.network import SECTION_ALIASES
+from yolojax.spec.network import SECTION_ALIASES, is_classifier
 
 MOST_LAYERS = 5000
 MOST_LINES = 200_000
@@ -35,6 +35,10 @@ class Section:
         """Change a value, unless the user set it on the command line."""
         if key not in self.entries or not self.entries[key].is_override:
             self.entries[key] = Entry(str(value), self.place(key))
+
+
+def classifies(sections: Iterable[Section]) -> bool:
+    return is_classifier(section.name for section in sections)
 
 
 def read_sections(path: str, problems: Problems) -> list[Section]:

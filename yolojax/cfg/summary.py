@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from yolojax.spec.classifier import Connected, Ending
 from yolojax.spec.graph import Node
 from yolojax.spec.heads import Head
 from yolojax.spec.layers import Convolutional, Pool
@@ -38,6 +39,10 @@ def _detail(node: Node) -> str:
             )
         case Pool():
             return f"{layer.window}x{layer.window}/{layer.strides[1]}"
+        case Connected():
+            return f"{layer.output} {layer.activation}"
+        case Ending():
+            return f"{layer.classes} classes"
         case Head():
             return f"{layer.classes} classes, {len(layer.anchor_ids)} anchors"
     sources = layer.sources(node.index)

@@ -5,6 +5,8 @@ import math
 
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.checks import network_stride
+from yolojax.cfg.classifier_checks import check_cropping
+from yolojax.cfg.edits import usual_subdivisions
 from yolojax.cfg.sections import Section
 from yolojax.diagnostics import Problems
 from yolojax.formats.text import read_lines
@@ -15,16 +17,19 @@ from yolojax.spec.schedule import Schedule
 def check_training(cfg: Cfg, problems: Problems, *, about_to_train: bool = True) -> None:
     """What every recipe needs. `batch=1` can detect, so it is an error only when about to train."""
     _check_batch(cfg, problems, about_to_train)
+    report, fix = problems.error, "set max_batches to 2000 per class, and at least 6000"
+    if cfg.network.cropping:  # Darknet's vgg-16.cfg has no length
+        check_cropping(cfg.network, cfg.sections[0], problems)
+        report, fix = report if about_to_train else problems.warn, "set it, or pass --adapt"
     if cfg.network.schedule.max_batches == 0:
-        fix = "set max_batches to 2000 per class, and at least 6000"
-        problems.error(cfg.sections[0].place("max_batches"), "max_batches is absent or 0", fix)
+        report(cfg.sections[0].place("max_batches"), "max_batches is absent or 0", fix)
     _check_sizes(cfg, problems)
 
 
 def _check_batch(cfg: Cfg, problems: Problems, about_to_train: bool) -> None:
     net, batching = cfg.sections[0], cfg.network.batching
     if batching.batch == 1:
-        fix = "set batch=64 and subdivisions=16"
+        fix = f"set batch=64 and subdivisions={usual_subdivisions(cfg.sections)}"
         if net.place("batch").line and (line := _training_batch_line(cfg)):
             fix = f"comment out the testing values and use the training ones at line {line}"
         report = problems.error if about_to_train else problems.warn

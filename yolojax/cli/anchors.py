@@ -1,6 +1,7 @@
 """Cluster the training boxes into anchors, and print the cfg lines."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,7 +37,8 @@ def run(argv: Sequence[str], console: Console) -> None:
     if args.tile and not args.cfg:
         parser.error("--tile needs --cfg")
     args.set += [f"net.{key}={value}" for key in ("width", "height") if (value := vars(args)[key])]
-    inputs = Inputs(arguments.sources_from(args), console, check_classes=False)
+    sources = replace(arguments.sources_from(args), kind="detector")
+    inputs = Inputs(sources, console, check_classes=False)
     train = inputs.dataset("train", training=True)
     inputs.conclude()
     assert train

@@ -179,8 +179,13 @@ def check_distinct(parser: Parser, args: argparse.Namespace, *outputs: str) -> N
             parser.error(f"--{first} and --{second} name the same file")
 
 
-def add_recipe(parser: Parser) -> None:
-    text = "Darknet's own training, or a modern one that learns more (darknet)"
+def add_top(parser: Parser) -> None:
+    text = "for a classifier: how many of its best classes count (the .data file's top, or 5)"
+    parser.add_argument("--top", type=COUNT, metavar="K", help=text)
+
+
+def add_recipe(parser: Parser, usual: str = "darknet") -> None:
+    text = f"Darknet's own training, or a modern one that learns more ({usual})"
     parser.add_argument("--recipe", choices=RECIPES, help=text)
 
 
@@ -255,4 +260,5 @@ def sources_from(args: argparse.Namespace) -> Sources:
         given("adapt", False),
         tolerance,
         given("weights_names"),
+        top=given("top"),
     )

@@ -47,10 +47,8 @@ def run(argv: Sequence[str], console: Console) -> None:
         if dataset:
             console.say(inputs.describe(split, dataset))
         if args.data:
-            report[split] = {
-                "images": len(dataset or ()),
-                "boxes": len(dataset.labels()) if dataset else 0,
-            }
+            boxes = len(dataset.labels()) if dataset and not inputs.classifies else 0
+            report[split] = {"images": len(dataset or ()), "boxes": boxes}
     if args.weights:
         with inputs.problems.collecting():
             console.say(f"{args.weights}: {_describe_weights(inputs.weights_file(), inputs)}")

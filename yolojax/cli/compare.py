@@ -20,8 +20,11 @@ from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.latest_run import read_latest_run, weights_of_run
 from yolojax.project.published import PUBLISHED
 from yolojax.project.run_files import RunFiles
+from yolojax.report.class_comparison import ClassComparison
+from yolojax.report.class_report import Answers
 from yolojax.report.comparison import Comparison, Entrant
-from yolojax.scoring.darknet_map import MapSettings
+from yolojax.report.differences import Differences
+from yolojax.scoring.darknet_map import MapSettings, Score
 
 
 def build_parser() -> Parser:
@@ -68,23 +71,37 @@ def run(argv: Sequence[str], console: Console) -> None:
     prepare_output(args.report, kinds.PAGE)
     listener, settings = NoRepeats(console), MapSettings(args.iou_thresh)
     both = [Inputs(_sources(args, which, listener), listener) for which in (0, 1)]
+    if both[0].classifies != both[1].classifies:
+        raise refusal(
+            args.second, "a classifier cannot be compared with a detector", "name two alike"
+        )
     start = functools.cache(compute_flags.starter(compute_flags.compute_from(args), console))
     loaded = [loading.load_evaluation(inputs, settings, start, args.split) for inputs in both]
-    dataset, names, entrants = loaded[0][0].valid, both[0].names, []
+    dataset, names = loaded[0][0].valid, both[0].names
     if len(names) != len(both[1].names):
         problem = f"A has {len(names)} classes and B has {len(both[1].names)}, and none are named"
         raise refusal(str(both[0].sources.data), problem, "add names = a file of class names")
     console.note(both[0].describe(args.split, dataset))
-    for letter, inputs, (evaluator, variables) in zip("AB", both, loaded, strict=True):
+    for letter, inputs in zip("AB", both, strict=True):
         console.say(f"{letter}: {inputs.sources.weights} with {inputs.sources.cfg}")
-        entrants.append(entrant := Entrant(str(inputs.sources.weights), len(names), settings))
-        entrant.conclude(evaluator.evaluate(variables, observers=[entrant.observe]), args.thresh)
-    comparison = Comparison.of(entrants[0], entrants[1], dataset, names)
+    weights = str(both[0].sources.weights), str(both[1].sources.weights)
+    if both[0].classifies:
+        answers = Answers(), Answers()
+        for own, (evaluator, variables) in zip(answers, loaded, strict=True):
+            evaluator.evaluate(variables, observers=[own.observe])
+        comparison: Differences = ClassComparison.of(answers, weights, dataset, names)
+    else:
+        entrants = [Entrant(each, len(names), settings) for each in weights]
+        for entrant, (evaluator, variables) in zip(entrants, loaded, strict=True):
+            score = evaluator.evaluate(variables, observers=[entrant.observe])
+            assert isinstance(score, Score)
+            entrant.conclude(score, args.thresh)
+        comparison = Comparison.of(entrants[0], entrants[1], dataset, names)
     console.say(f"\n{aligned(comparison.rows())}\n\n{comparison.conclusion()}")
     if args.json:
         comparison.write_json(args.json)
     comparison.write_page(args.report, console)
-    console.note(f"{len(comparison.changes)} images changed; the page is in {args.report}")
+    console.note(f"{len(comparison.changed())} images changed; the page is in {args.report}")
 
 
 def _sources(args: argparse.Namespace, which: int, listener: Listener) -> Sources:

@@ -19,7 +19,7 @@ from yolojax.diagnostics import Diagnostic, InputError
 from yolojax.display.darknet_lines import IterationFigures, iteration_line, score_lines
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds, outputs
-from yolojax.scoring.darknet_map import Score
+from yolojax.scoring.measures import AnyScore, headline_of
 
 _SECONDS_BEFORE_A_BAR = 1.0
 _SECONDS_PER_PIPED_NOTE = 10.0
@@ -52,7 +52,7 @@ class Console(Listener):
         self._bars: Progress | None = None
         self._training: TaskID | None = None
         self._shown: IterationFigures | None = None
-        self._map = ""
+        self._headline = ""
         self._log: Path | None = None
         self.shown_as: dict[str, str] = {}  # temporary paths, and the user's names for them
 
@@ -103,8 +103,9 @@ class Console(Listener):
     def warn(self, diagnostic: Diagnostic) -> None:
         self.note(str(diagnostic))
 
-    def score(self, score: Score, names: Sequence[str]) -> None:
-        self._map = f"  mAP {score.map:.3f}"
+    def score(self, score: AnyScore, names: Sequence[str]) -> None:
+        measure, value = headline_of(score)
+        self._headline = f"  {measure.name} {value:.3f}"
         self.say("\n".join(score_lines(score, names)))
         if score.loss is not None:
             self.say(f" validation loss = {score.loss:f}")
@@ -119,7 +120,7 @@ class Console(Listener):
             self._copy(iteration_line(report))
         self._shown = report
         figures = (
-            f"loss {report.average_loss:.3f}{self._map} "
+            f"loss {report.average_loss:.3f}{self._headline} "
             f" {report.images_per_second:.1f} images/s"
             f"  {report.time_left} left"
         )

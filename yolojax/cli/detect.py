@@ -1,4 +1,4 @@
-"""Detect objects in images, folders or videos. With no files named, uses the latest run here."""
+"""Detect or classify in images, folders or videos. With no files named, uses the latest run."""
 
 import argparse
 import collections
@@ -19,7 +19,7 @@ from yolojax.data.images import ImageError, image_size
 from yolojax.data.paths import Locator
 from yolojax.data.video import Video
 from yolojax.diagnostics import InputError, Location, Problems
-from yolojax.display.draw import draw_detections, write_picture
+from yolojax.display.draw import write_picture
 from yolojax.formats import kinds
 from yolojax.formats.outputs import may_replace
 from yolojax.inference import loading, results
@@ -43,7 +43,9 @@ def build_parser() -> Parser:
     add("inputs", nargs="+", metavar="SOURCE", help="an image, a folder, a .txt list or a video")
     arguments.add_files(parser)
     add("--names", metavar="FILE", help="the class names, if there is no --data")
-    add("--thresh", type=FRACTION, default=0.25, metavar="X", help="lowest score to report (0.25)")
+    text = "lowest score to report (0.25, or none for a classifier)"
+    add("--thresh", type=FRACTION, metavar="X", help=text)
+    arguments.add_top(parser)
     add(
         "--nms",
         type=arguments.number(float, 0.01, 1),
@@ -97,7 +99,12 @@ def run(argv: Sequence[str], console: Console) -> int:
     videos = [path for path in paths if path.lower().endswith(kinds.VIDEO_ENDINGS)]
     images = [path for path in paths if not path.lower().endswith(kinds.VIDEO_ENDINGS)]
     labeller = None
-    if args.save_labels or args.overwrite_labels:
+    if args.thresh is None:
+        args.thresh = loading.usual_threshold(inputs)
+    if inputs.classifies and (args.save_labels or args.overwrite_labels):
+        problem, fix = "a classifier has no label files", "use --json to save its answers"
+        inputs.problems.error(Location("--save-labels"), problem, fix)
+    elif args.save_labels or args.overwrite_labels:
         labeller = Labeller(inputs.names, args.thresh, args.overwrite_labels, console)
         labeller.check(images, inputs.problems)
         for video in videos[:1]:
@@ -172,7 +179,6 @@ class _Writer:
         console: Console,
     ) -> None:
         self.args, self.detection, self.record, self.console = args, detection, record, console
-        self.names = detection.names
         self._taken = {os.path.realpath(path) for path in paths}
         self._numbers: dict[str, Iterator[int]] = collections.defaultdict(
             lambda: itertools.count(1)
@@ -181,20 +187,11 @@ class _Writer:
     def images(self, paths: list[str], labeller: Labeller | None) -> None:
         for number, (path, pixels, seen) in enumerate(self.detection.in_images(paths), 1):
             found = self._above_threshold(seen)
-            self.record(results.frame_record(number, path, found, self.names))
-            self.console.say(
-                "\n".join(
-                    [
-                        f"{path}:",
-                        *results.detection_lines(found, self.names, pixels.shape[:2], True),
-                    ]
-                )
-            )
+            self.record(self.detection.record(number, path, found))
+            self.console.say("\n".join([f"{path}:", *self.detection.lines(found, pixels)]))
             if not self.args.no_draw:
-                write_picture(
-                    self._output(path, ".jpg", kinds.PICTURE),
-                    draw_detections(pixels, found, self.names),
-                )
+                output = self._output(path, ".jpg", kinds.PICTURE)
+                write_picture(output, self.detection.drawn(found, pixels))
             if labeller:
                 labeller.save(path, seen)
         if paths and not self.args.no_draw:
@@ -207,9 +204,9 @@ class _Writer:
         with video_writer(output, source) if output else contextlib.nullcontext() as write:
             for number, (_, pixels, seen) in enumerate(self.detection.in_video(source), 1):
                 found = self._above_threshold(seen)
-                self.record(results.frame_record(number, path, found, self.names))
+                self.record(self.detection.record(number, path, found))
                 if write:
-                    write(np.asarray(draw_detections(pixels, found, self.names)))
+                    write(np.asarray(self.detection.drawn(found, pixels)))
         self.console.note(f"{path}: {number} frames" + (f", drawn in {output}" if output else ""))
 
     def _above_threshold(self, seen: Detections) -> Detections:

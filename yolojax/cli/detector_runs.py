@@ -54,7 +54,7 @@ def _load(
 
 def test(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
     detection = _load(args, inputs, console, args.thresh, batched=False)
-    names, paths = detection.names, [args.source] if args.source else _typed_paths(console)
+    names, paths = detection.names, [args.source] if args.source else typed_paths(console)
     began = time.perf_counter()
 
     def timed() -> Iterator[str]:
@@ -85,7 +85,7 @@ def test(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
     return 1 if detection.unreadable else 0
 
 
-def _typed_paths(console: Console) -> Iterator[str]:
+def typed_paths(console: Console) -> Iterator[str]:
     while True:
         if sys.stdin.isatty():
             console.note("Enter Image Path: ")

@@ -1,4 +1,4 @@
-"""Score weights with Darknet's mAP. With no files named, scores the latest run started here."""
+"""Score weights by Darknet's mAP, or by accuracy. With no files named, scores the latest run."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -7,6 +7,8 @@ from pathlib import Path
 from yolojax.cli import arguments, compute_flags
 from yolojax.cli.arguments import FRACTION, Parser
 from yolojax.cli.console import Console
+from yolojax.data.dataset import Dataset
+from yolojax.diagnostics import Location
 from yolojax.display.coco_lines import coco_lines
 from yolojax.extras import require
 from yolojax.formats import kinds
@@ -14,12 +16,20 @@ from yolojax.formats.outputs import prepare_output, write_json
 from yolojax.inference import loading
 from yolojax.project.inputs import Inputs, Sources, Split
 from yolojax.project.latest_run import from_latest_run
+from yolojax.report.class_report import (
+    Answers,
+    write_class_json,
+    write_class_list,
+    write_class_report,
+)
 from yolojax.report.review import Reviewer
 from yolojax.report.work_list import work_list, write_work_list
 from yolojax.report.writing import write_report
 from yolojax.runtime.compute import Compute
+from yolojax.scoring.accuracy import Accuracy
 from yolojax.scoring.coco_map import CocoScorer
 from yolojax.scoring.darknet_map import MapSettings, Score, Tally
+from yolojax.scoring.measures import AnyScore
 from yolojax.scoring.suspects import Suspects
 
 JSON_VERSION = 1
@@ -29,7 +39,8 @@ def build_parser() -> Parser:
     parser = Parser("yolojax eval", __doc__)
     arguments.add_sources(parser)
     add = parser.add_argument
-    add("--map", action="store_true", help="compute mAP, which is also the default")
+    add("--map", "--topk", action="store_true", help="compute the score, which is also the default")
+    arguments.add_top(parser)
     add(
         "--points",
         type=arguments.recall_points,
@@ -87,17 +98,26 @@ def evaluate(
     json: Path | None = None,
     report: Path | None = None,
     review: Path | None = None,
-) -> tuple[Score, list[str]]:
+) -> tuple[AnyScore, list[str]]:
     """One pass over the images serves every output."""
     inputs = Inputs(sources, console)
+    if coco and inputs.classifies:
+        inputs.problems.error(Location("--coco"), "a classifier has no boxes", "leave it out")
     start = compute_flags.starter(compute, console)
     evaluator, variables = loading.load_evaluation(inputs, settings, start, split)
     console.note(inputs.describe(split, evaluator.valid))
+    if inputs.classifies:
+        score = evaluator.evaluate(variables, observers=[(answers := Answers()).observe])
+        assert isinstance(score, Accuracy)
+        console.score(score, inputs.names)
+        _write_classes(inputs, evaluator.valid, score, answers, json, report, review)
+        return score, inputs.names
     scorer = CocoScorer() if coco else None
     reviewer = Reviewer(evaluator.network.graph.classes, settings) if report else None
     suspects = Suspects(len(inputs.names)) if report or review else None
     observers = [each.observe for each in (scorer, reviewer, suspects) if each]
     score = evaluator.evaluate(variables, observers=observers)
+    assert isinstance(score, Score)
     console.score(score, inputs.names)
     coco_score = scorer.score(console.track) if scorer else None
     if coco_score:
@@ -113,6 +133,25 @@ def evaluate(
         write_report(report, inputs, evaluator.valid, reviewer.review(score), coco_score, tasks)
         console.note(f"The report is in {report}")
     return score, inputs.names
+
+
+def _write_classes(
+    inputs: Inputs,
+    valid: Dataset,
+    score: Accuracy,
+    answers: Answers,
+    json: Path | None,
+    report: Path | None,
+    review: Path | None,
+) -> None:
+    if json:
+        write_class_json(json, score, inputs.names)
+    if review:
+        write_class_list(review, wrong := answers.worst(), valid, inputs.names)
+        inputs.listener.note(f"{len(wrong)} labels to check are in {review}, most suspicious first")
+    if report:
+        write_class_report(report, inputs, valid, score, answers)
+        inputs.listener.note(f"The report is in {report}")
 
 
 def _as_json(score: Score, names: list[str]) -> dict[str, object]:

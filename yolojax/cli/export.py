@@ -49,5 +49,6 @@ def run(argv: Sequence[str], console: Console) -> None:
     write_onnx(out, network, weights.arrays, inputs.names)
     height, width = network.batching.size
     fitting = "letterboxed" if network.augmentation.letter_box else "stretched"
+    fitting = "resized and cropped" if network.graph.classifies else fitting
     taken = f"tiles of {network.tiling.tile}" if network.tiling.size else "images"
     console.note(f"Saved {out}, which takes {taken} {fitting} to {width}x{height}")

@@ -4,35 +4,40 @@ import argparse
 import contextlib
 import itertools
 import os
+import statistics
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
 from yolojax.cfg.build import Cfg, read_cfg
-from yolojax.cfg.sections import render
+from yolojax.cfg.classifier_fit import fit_input
+from yolojax.cfg.sections import Section, render
 from yolojax.cli import arguments
 from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
 from yolojax.data import tailoring
 from yolojax.data.anchor_checks import check_anchors
 from yolojax.data.dataset import Dataset, Tolerance
+from yolojax.data.path_classes import misread_by_darknet
 from yolojax.data.small_objects import check_object_sizes
-from yolojax.diagnostics import InputError, Problems
+from yolojax.diagnostics import Diagnostic, InputError, Problems
 from yolojax.display.listener import Listener
 from yolojax.extras import command_line
+from yolojax.formats.datafile import read_list
 from yolojax.importing.archives import is_zip, unpacked
 from yolojax.importing.collection import Collection
-from yolojax.importing.formats import FORMATS
+from yolojax.importing.formats import CLASSES, FORMATS
 from yolojax.importing.project import cfg_of_project, check_is_project, read_project
 from yolojax.importing.reading import ImportOptions, adapted_cfg, check_split, read_sources
 from yolojax.importing.record import Record
 from yolojax.importing.writing import SPLITS, ProjectFiles
 from yolojax.project.published import backbone_for
 from yolojax.project.run_files import RunFiles
-from yolojax.recipes import RECIPES
+from yolojax.project.tasks import kind_of_cfg
+from yolojax.recipes import recipes_for
 from yolojax.runtime.signals import interruptible
 
-DEFAULT_CFG = "yolov4-tiny.cfg"
+DEFAULT_CFG, DEFAULT_CLASSIFIER = "yolov4-tiny.cfg", "small-classifier.cfg"
 
 
 def build_parser() -> Parser:
@@ -42,14 +47,14 @@ def build_parser() -> Parser:
         "source",
         nargs="+",
         metavar="SOURCE",
-        help="a folder or .zip of labelled images, or its .json, .xml, .csv, .yaml or .data",
+        help="a folder or .zip of a data set, or its .json, .xml, .csv, .yaml or .data",
     )
     add("--out", required=True, metavar="DIR", help="the folder to write")
     add("--add", action="store_true", help="extend the project in DIR, keeping its ids and split")
     add(
         "--cfg",
         metavar="FILE",
-        help=f"the cfg to fit ({DEFAULT_CFG}, or the project's under --add)",
+        help=f"the cfg to fit ({DEFAULT_CFG}, {DEFAULT_CLASSIFIER}, or the project's under --add)",
     )
     arguments.add_overrides(parser)
     arguments.add_tiling(parser)
@@ -83,11 +88,22 @@ def run(argv: Sequence[str], console: Console) -> None:
     args = (parser := build_parser()).parse(argv)
     if args.add and args.overwrite:
         parser.error("--add keeps what is there, and --overwrite replaces it: choose one")
+    command = make_project(args, console)
+    console.note("To train:")
+    console.say(command)
+
+
+def make_project(args: argparse.Namespace, console: Console, fits_input: bool = False) -> str:
+    """Gives the command that trains it. `fits_input` lets a classifier's size follow the images."""
     folder = Path(os.path.abspath(args.out))
     if args.add:
         check_is_project(folder)
         args.ignore_exif |= not Record.read(folder).exif
-    args.cfg = args.cfg or (args.add and cfg_of_project(folder)) or DEFAULT_CFG
+    args.cfg = args.cfg or (args.add and cfg_of_project(folder))
+    args.fits_input, args.may_classify = fits_input, not args.cfg
+    if kind_of_cfg(args.cfg) == "classifier":
+        args.format = args.format or CLASSES
+    args.cfg = args.cfg or DEFAULT_CFG
     files = ProjectFiles(folder, f"{Path(args.cfg).stem}.cfg")
     args.keeps_cfg = args.add and os.path.realpath(args.cfg) == os.path.realpath(files.cfg)
     files.check_inputs(archives := list(filter(is_zip, args.source)))
@@ -101,30 +117,30 @@ def run(argv: Sequence[str], console: Console) -> None:
         try:
             for source in args.sources:
                 files.check_place(source, args.overwrite or args.add)
-            _import(args, files, console)
+            return _import(args, files, console)
         except InputError as error:
             error.args = (console.as_shown(str(error)),)
             raise
 
 
-def _import(args: argparse.Namespace, files: ProjectFiles, console: Console) -> None:
+def _import(args: argparse.Namespace, files: ProjectFiles, console: Console) -> str:
     problems = Problems()
     tolerance = arguments.sources_from(args).tolerance
     project = read_project(files.folder, tolerance, problems) if args.add else None
     own = {id(item) for item in project.items} if project else set()
     collection, cfg, sets = _read(args, project, problems, console)
+    if files.cfg_name != (name := f"{Path(args.cfg).stem}.cfg"):
+        files = ProjectFiles(files.folder, name)
+        files.check_place(args.sources[0], args.overwrite or args.add)
     new = (item for item in collection.items if id(item) not in own)
     read = (path for item in new for path in (item.image, item.where.file))
     given = [*args.sources, *[cfg.path] * (not args.keeps_cfg)]
     files.check_inputs([*given, *read, *filter(None, [None if args.add else args.names])])
-    args.keep_anchors |= args.keeps_cfg  # so that it still suits the weights of earlier runs
-    if args.keep_anchors:
-        check_anchors(cfg, sets["train"], collection.problems)
     draft = cfg.draft()
-    tailoring.fit_box_limit(cfg, draft, sets["train"])
-    if not args.keep_anchors:
-        collection.notes.append(tailoring.fit_anchors(cfg, draft, sets["train"], args.seed))
-    check_object_sizes(cfg.revised(draft).network, sets["train"], collection.problems)
+    if not collection.is_classified:
+        _fit_detector(args, cfg, draft, sets["train"], collection)
+    elif args.fits_input:
+        fit_input(cfg, draft, statistics.median(min(each.size) for each in sets["train"].facts))
     for warning in collection.problems.diagnostics:
         console.warn(warning)
     files.write(collection, render(draft), args.copy_images, console)
@@ -133,13 +149,33 @@ def _import(args: argparse.Namespace, files: ProjectFiles, console: Console) -> 
         console.note(note)
     for split, dataset in sets.items():
         console.note(dataset.describe(split, collection.names))
+    if collection.is_classified:
+        _warn_of_paths(files, collection.names, console)
     console.note(
         f"Wrote {files.folder}, with classes={len(collection.names)}"
-        f" and max_batches={cfg.network.schedule.max_batches}. To train:"
+        f" and max_batches={cfg.network.schedule.max_batches}."
     )
-    console.say(
-        _command(files, cfg, collection.tolerance, scored="valid" in sets, is_extended=args.add)
-    )
+    return _command(files, cfg, collection.tolerance, scored="valid" in sets, is_extended=args.add)
+
+
+def _fit_detector(
+    args: argparse.Namespace, cfg: Cfg, draft: list[Section], train: Dataset, collection: Collection
+) -> None:
+    keeps_anchors = args.keep_anchors or args.keeps_cfg  # so that it suits earlier runs' weights
+    if keeps_anchors:
+        check_anchors(cfg, train, collection.problems)
+    tailoring.fit_box_limit(cfg, draft, train)
+    if not keeps_anchors:
+        collection.notes.append(tailoring.fit_anchors(cfg, draft, train, args.seed))
+    check_object_sizes(cfg.revised(draft).network, train, collection.problems)
+
+
+def _warn_of_paths(files: ProjectFiles, names: list[str], listener: Listener) -> None:
+    for entry in read_list(str(files.folder / "train.txt")):
+        if misread_by_darknet(entry.value, names):
+            problem = "this path names several classes, so Darknet itself could not use the lists"
+            listener.warn(Diagnostic(entry.where, problem, "yolojax goes by the folder", "warning"))
+            return
 
 
 def _read(
@@ -154,6 +190,8 @@ def _read(
     keeps_length = project and args.keeps_cfg and _has_own_schedule(args, project)
     with problems.collecting():
         collection = read_sources(options, project, problems, console)
+    if args.may_classify and (collection.is_classified if collection else args.format == CLASSES):
+        args.cfg, args.fits_input = DEFAULT_CLASSIFIER, True
     with problems.collecting():
         overrides = arguments.overrides_from(args)
         cfg = adapted_cfg(args.cfg, overrides, collection, bool(keeps_length), problems, console)
@@ -176,8 +214,9 @@ def _has_own_schedule(args: argparse.Namespace, project: Collection) -> bool:
 
 def _suits_tuned(cfg: Cfg) -> bool:
     """Unless the cfg names a recipe, or has been given a key that the tuned one would ignore."""
-    RECIPES["tuned"].check(cfg, tuned := Problems())
-    RECIPES["darknet"].check(cfg, darknet := Problems())
+    recipes = recipes_for(cfg.network.graph)
+    recipes["tuned"].check(cfg, tuned := Problems())
+    recipes["darknet"].check(cfg, darknet := Problems())
     return not cfg.sections[0].value("recipe") and len(tuned) <= len(darknet)
 
 

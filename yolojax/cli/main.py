@@ -20,15 +20,19 @@ VERBS = {
     "init": "make a labelling tool's export ready to train",
     "train": "train a cfg on a data set",
     "sweep": "train many settings of a cfg, and rank them",
-    "eval": "score weights with Darknet's mAP",
+    "eval": "score weights with Darknet's mAP, or a classifier's accuracy",
     "compare": "say whether one run is better than another",
-    "detect": "find objects in images, folders or videos",
+    "detect": "find objects in images, folders or videos, or classify them",
     "check": "check a cfg, a data set or weights, and print the layers",
     "anchors": "fit anchors to the training boxes",
     "export": "write a network as ONNX",
     "partial": "cut a backbone from a .weights file",
+    "backbone": "train a detector's first layers on a folder of classes",
     "detector": "Darknet's train, map, test, valid, calc_anchors and demo",
+    "classifier": "Darknet's train, valid and predict",
 }
+
+_DARKNETS = ("detector", "classifier")
 
 BAD_INPUT, BAD_USAGE, SIGNALLED = 1, 2, 128
 # Importing and tracing make millions of objects that stay, and Python would look at them every 700.
@@ -36,15 +40,16 @@ _OBJECTS_PER_COLLECTION = 30_000
 
 
 def _usage() -> str:
-    lines = (f"  {verb:10}{text}" for verb, text in VERBS.items())
+    lines = (f"  {verb:12}{text}" for verb, text in VERBS.items())
     return "\n".join(["usage: yolojax COMMAND [--help] ...", "", *lines])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     verb, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    if verb.startswith("-") and "detector" in rest:  # Darknet takes flags before its verb too
-        rest.remove("detector")
-        verb, rest = "detector", [verb, *rest]
+    late = next((word for word in rest if word in _DARKNETS), None)
+    if verb.startswith("-") and late:  # Darknet takes flags before its verb too
+        rest.remove(late)
+        verb, rest = late, [verb, *rest]
     if verb in ("-h", "--help", "--version"):
         write_line(f"yolojax {__version__}" if verb == "--version" else _usage(), sys.stdout)
         return 0
@@ -79,7 +84,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        trains = verb in ("train", "sweep", "demo") or (verb == "detector" and "train" in rest)
+        trains = verb in ("train", "sweep", "demo", "backbone")
+        trains |= verb in _DARKNETS and "train" in rest
         cause = OUT_OF_MEMORY if trains else "out of memory; free some, or use smaller inputs"
         write_line(f"yolojax: error: {cause}", sys.stderr)
     return _failed(BAD_INPUT)

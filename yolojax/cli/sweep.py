@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 from yolojax.cli import arguments, compute_flags
 from yolojax.cli.arguments import COUNT, Parser, number
@@ -17,7 +16,7 @@ from yolojax.runtime.signals import Interrupted
 from yolojax.sweep.outcome import findings
 from yolojax.sweep.plan import Sweep, check_sweep
 from yolojax.sweep.ranking import Standing
-from yolojax.sweep.search import MOST_SEEDS, Metric, Search, choices, parse_grid
+from yolojax.sweep.search import METRICS, MOST_SEEDS, Search, choices, parse_grid
 from yolojax.sweep.search_file import read_search
 from yolojax.sweep.tables import ranking, tally
 from yolojax.training.options import TrainingOptions
@@ -61,7 +60,7 @@ def _add_search(parser: Parser) -> None:
     add("--seeds", type=number(int, 1, MOST_SEEDS), metavar="N", help="trials per setting (1)")
     add("--trials", type=number(int, 1, 10**9), metavar="N", help="the most settings to try")
     add("--minutes", type=number(float, 1e-6), metavar="X", help="the training time to spend")
-    add("--metric", choices=get_args(Metric), help="what to rank by (map)")
+    add("--metric", choices=METRICS, help="what to rank by (map, or a classifier's top1)")
     add("--prune", action=argparse.BooleanOptionalAction, help="stop weak trials early")
 
 
@@ -78,7 +77,8 @@ def _search_from(args: argparse.Namespace, console: Console) -> Search:
         with problems.collecting():
             dimensions.append(parse_grid(text, problems))
     problems.raise_if_failed()
-    flags = ("metric", "trials", "minutes", "seeds", "prune")
+    search = search.ranked_by(args.metric) if args.metric else search
+    flags = ("trials", "minutes", "seeds", "prune")
     given = {name: value for name in flags if (value := getattr(args, name)) is not None}
     search = replace(search, dimensions=tuple(dimensions), **given)
     search.check(problems)
@@ -117,7 +117,7 @@ def _sweep_from(args: argparse.Namespace, parser: Parser, console: Console) -> S
 def run(argv: Sequence[str], console: Console) -> None:
     args = (parser := build_parser()).parse(argv)
     sweep, listener = _sweep_from(args, parser, console), NoRepeats(console)
-    check_sweep(sweep, listener)
+    sweep = check_sweep(sweep, listener)
     from yolojax.sweep.study import Study
     from yolojax.sweep.worker import Worker
 

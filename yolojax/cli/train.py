@@ -21,13 +21,13 @@ def build_parser() -> Parser:
     arguments.add_sources(parser, required=("cfg", "data"))
     add = parser.add_argument
     arguments.add_recipe(parser)
-    add("--map", action="store_true", help="score the validation list during training")
+    add("--map", "--topk", action="store_true", help="score the validation list during training")
     add("--map-every", type=COUNT, metavar="N", help="score every N iterations; implies --map")
     add(
         "--patience",
         type=COUNT,
         metavar="N",
-        help="stop after N evaluations without a higher mAP; implies --map",
+        help="stop after N evaluations without a higher score; implies --map",
     )
     add("--tensorboard", action="store_true", help="write the metrics for TensorBoard too")
     add(

@@ -13,7 +13,8 @@ _MOST_OUT_OF_REACH = 0.5
 
 
 def check_anchors(cfg: Cfg, train: Dataset, problems: Problems) -> None:
-    network = cfg.network
+    if not (network := cfg.network).graph.heads:
+        return
     size, (index, head) = network.batching.size, list(network.graph.heads.items())[-1]
     sizes = box_sizes(train, network.resolution, network.augmentation.letter_box)
     if not len(sizes := sizes[:: len(sizes) // MOST_BOXES + 1]):

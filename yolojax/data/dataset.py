@@ -12,6 +12,7 @@ from yolojax.data import label_paths
 from yolojax.data.chunks import Track, chunks, reading_pool
 from yolojax.data.cleaning import BoxCleaner
 from yolojax.data.images import EXTENSIONS, ODDITIES, ImageError, ImageFacts, inspect_image
+from yolojax.data.path_classes import WHOLE_IMAGE, classes_of
 from yolojax.data.paths import Locator
 from yolojax.diagnostics import InputError, Location, Problems, refusal
 from yolojax.formats.datafile import read_list, spellings
@@ -44,6 +45,7 @@ class Dataset:
     positions: list[int] = field(default_factory=list)  # each image's line in its list
     facts: list[ImageFacts] = field(default_factory=list)
     too_small: int = 0  # further boxes, which were dropped for being under one pixel
+    is_classified: bool = False  # then each image has one box, which is the whole of it
 
     def __len__(self) -> int:
         return len(self.images)
@@ -57,6 +59,7 @@ class Dataset:
         each = ", ".join(f"{name} {count}" for name, count in zip(names, counts, strict=False))
         backgrounds = sum(len(rows) == 0 for rows in self.boxes)
         summary = f"{split}: {len(self)} images ({backgrounds} backgrounds), {counts.sum()} boxes"
+        summary = f"{split}: {len(self)} images" if self.is_classified else summary
         return f"{summary}: {each}" if each else summary
 
     def fingerprint(self) -> str:
@@ -83,6 +86,14 @@ def list_entries(path: str) -> Iterator[Entry]:
     yield from (Entry(image, Location(image)) for image in (os.path.join(path, n) for n in names))
 
 
+def class_entries(path: str) -> Iterator[Entry]:
+    """`list_entries`, and after a folder's own images those of each folder in it."""
+    yield from list_entries(path)
+    for name in sorted(os.listdir(path)) if os.path.isdir(path) else ():
+        if os.path.isdir(inner := os.path.join(path, name)) and name != "images" and name[0] != ".":
+            yield from list_entries(inner)
+
+
 def is_clutter(entry: Entry, problems: Problems | None = None) -> bool:
     """Whether a list's line names something that only lay among the images."""
     name = os.path.basename(entry.value.strip(" \t\"'").replace("\\", "/")).lower()
@@ -97,7 +108,8 @@ def is_clutter(entry: Entry, problems: Problems | None = None) -> bool:
 class Scanner:
     """Reads one list. Boxes for training are cleaned; those for scoring are only reported on.
 
-    At the network's `resolution`, a box can be too small to see.
+    At the network's `resolution`, a box can be too small to see. A classifier's list has no
+    label files: its paths are searched for the `class_names`.
     """
 
     source: str
@@ -107,6 +119,7 @@ class Scanner:
     training: bool
     tolerance: Tolerance
     problems: Problems
+    class_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._locator = Locator([self.source, *self.homes], self.problems)
@@ -120,10 +133,11 @@ class Scanner:
         self._cleaner = BoxCleaner(self.problems, self.training, self.resolution)
 
     def scan(self, track: Track, labelled: bool = True) -> Dataset:
-        numbered = enumerate(list_entries(self.source), 1)
+        numbered = enumerate((class_entries if self.class_names else list_entries)(self.source), 1)
         entries = [(e.where.line or i, e) for i, e in numbered if not is_clutter(e, self.problems)]
         if not entries:
             raise refusal(self.source, "names no images", "list one image per line")
+        has_files, admitted = labelled and not self.class_names, []
         with reading_pool() as pool:
             for chunk in chunks(entries, track, f"Reading {self.source}"):
                 paths = [self._locator.find(entry) for _, entry in chunk]
@@ -133,11 +147,16 @@ class Scanner:
                     if path and self._admit(entry, path, found):
                         self._dataset.images.append(path)
                         self._dataset.positions.append(position)
-                        rows = self._read_boxes(entry, path) if labelled else []
+                        admitted.append(entry)
+                        rows = self._read_boxes(entry, path) if has_files else []
                         self._dataset.boxes.append(np.array(rows, np.float32).reshape(-1, 5))
                     elif not path:
                         self._skip_missing(entry)
         self._reader.finish()
+        if labelled and self.class_names:
+            labels = classes_of(admitted, self.class_names, self.problems)
+            self._dataset.boxes = [np.array([(n, *WHOLE_IMAGE)], np.float32) for n in labels]
+            self._dataset.is_classified = True
         self._dataset.too_small = self._cleaner.too_small
         self._check_shares(len(entries))
         return self._dataset
@@ -156,7 +175,7 @@ class Scanner:
     def _admit(self, entry: Entry, path: str, found: _Inspection) -> bool:
         if isinstance(found, ImageError):
             self._lost.append(entry)
-            problem = f"{path} {found}, and is skipped with its boxes"
+            problem = f"{path} {found}, and is skipped" + " with its boxes" * (not self.class_names)
             kind = "bad-image " + str(found).partition(" (")[0]
             self.problems.warn(entry.where, problem, "replace it or remove the line", kind)
             return False

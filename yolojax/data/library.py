@@ -31,6 +31,9 @@ def held_sizes(network: Network, dataset: Dataset) -> np.ndarray:
     crop = max(1 / max(sampling.resize, 1) - 2 * sampling.jitter, SMALLEST_USUAL_CROP)
     windows = np.minimum(sizes, network.tiling.size or sizes)
     spare = (windows * crop / network.multi_scale.largest).min(1, keepdims=True)
+    if cropping := network.cropping:
+        closest = cropping.sides(network.batching.width)[1]
+        spare = sizes.min(1, keepdims=True) / closest / max(cropping.aspect, 1 / cropping.aspect)
     large = sizes.prod(1, keepdims=True) > LARGEST_WHOLE_IMAGE
     return -(-sizes // 2 ** (large * np.log2(spare.clip(1)).astype(int)))
 

@@ -31,7 +31,7 @@ def check_copies(train: Dataset, valid: Dataset, track: Track, problems: Problem
         if os.path.realpath(image) == os.path.realpath(other):
             continue  # one file in both lists, which has its own warning
         kind = "a copy" if filecmp.cmp(image, other, shallow=False) else "a near copy"
-        problem = f"{image} is {kind} of the training image {other}, which flatters mAP"
+        problem = f"{image} is {kind} of the training image {other}, which flatters the score"
         line = valid.positions[index] if os.path.isfile(valid.source) else None
         problems.warn(Location(valid.source, line), problem, "keep both on one side", kind)
 

@@ -38,7 +38,7 @@ class Scans:
     def _scan(
         self, scanner: Scanner, resolution: Resolution | None, track: Track
     ) -> tuple[Dataset | None, Problems]:
-        key = resolution, scanner.training, scanner.source, scanner.classes
+        key = resolution, scanner.training, scanner.source, scanner.classes, scanner.class_names
         if key not in self._kept:
             dataset, problems = None, Problems()
             with problems.collecting():

@@ -76,6 +76,11 @@ class WholeImages:
         self._sides, self._boxes = sizes[:, ::-1], BoxTable(dataset.boxes)
 
     def scene(self, request: Request) -> Scene:
+        image = self.images(request)
+        boxes = self._boxes.shuffled(image.ravel(), request.seeds.ravel())
+        return _Whole(image, self._sides[image], boxes)
+
+    def images(self, request: Request) -> np.ndarray:
         count, (iterations, slots, lost, *_) = len(self._sides), request
         image = (request.draws * count).astype(int)
         positions = ((np.array(iterations)[:, None] - 1) * self._batch + slots).ravel()
@@ -87,8 +92,7 @@ class WholeImages:
             again = np.random.default_rng([self._seed, iterations[turn], slots[place], 3 + pane])
             while image[row, pane] in lost:
                 image[row, pane] = again.integers(count)
-        boxes = self._boxes.shuffled(image.ravel(), request.seeds.ravel())
-        return _Whole(image, self._sides[image], boxes)
+        return image
 
     def at_hand(self, iteration: int, shown: np.ndarray, lost: Collection[int]) -> np.ndarray:
         return shown

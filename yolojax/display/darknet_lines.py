@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from yolojax.scoring.accuracy import Accuracy
 from yolojax.scoring.darknet_map import Score
+from yolojax.scoring.measures import AnyScore
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class IterationFigures:
     seconds: float
     images_per_update: int
     pace: float  # recent seconds per iteration, or 0 while only the first has been timed
+    epochs: float | None = None  # so far, which only a classifier's line shows
 
     @property
     def seconds_left(self) -> float:
@@ -34,15 +37,42 @@ class IterationFigures:
 
 
 def iteration_line(report: IterationFigures) -> str:
+    start = f" {report.iteration}: {report.loss:f}, {report.average_loss:f} avg loss,"
+    if report.epochs is not None:
+        start = f"{report.iteration}, {report.epochs:.3f}: {report.loss:f},"
+        start += f" {report.average_loss:f} avg,"
     return (
-        f" {report.iteration}: {report.loss:f}, {report.average_loss:f} avg loss,"
+        f"{start}"
         f" {report.rate:f} rate, {report.seconds:f} seconds,"
         f" {report.iteration * report.images_per_update} images,"
         f" {report.seconds_left / 3600:f} hours left"
     )
 
 
-def score_lines(score: Score, names: Sequence[str]) -> Iterator[str]:
+def score_lines(score: AnyScore, names: Sequence[str]) -> Iterator[str]:
+    return (
+        _accuracy_lines(score, names) if isinstance(score, Accuracy) else _map_lines(score, names)
+    )
+
+
+def running_accuracy_line(number: int, first: int, within: int, top: int) -> str:
+    """After the image of this number, from the counts so far."""
+    return f"{number}: top 1: {first / (number + 1):f}, top {top}: {within / (number + 1):f}"
+
+
+def _accuracy_lines(score: Accuracy, names: Sequence[str]) -> Iterator[str]:
+    """Darknet prints the last line alone. A line for each class would drown it during training."""
+    for label, (name, tally) in enumerate(zip(names, score.tallies, strict=True)):
+        if score.loss is None:
+            yield (
+                f"class_id = {label}, name = {name}, top 1 = {100 * tally.top1:.2f}%,"
+                f" top {score.top} = {100 * tally.topk:.2f}% \t ({tally.images} images)"
+            )
+    for top, share in {1: score.top1, score.top: score.topk}.items():
+        yield f" accuracy top{top} = {share:f} "
+
+
+def _map_lines(score: Score, names: Sequence[str]) -> Iterator[str]:
     total, settings = score.total, score.settings
     yield f" detections_count = {score.detections}, unique_truth_count = {total.truths}  "
     for label, (name, ap, tally) in enumerate(zip(names, score.ap, score.tallies, strict=True)):

@@ -18,6 +18,7 @@ from yolojax.scoring.nms import Detections, edges_of
 
 _GOLDEN = 0.618034
 _LEAST_FONT, _SIDES_PER_LINE = 11, 16
+_LEAST_CAPTIONED = 192  # pixels
 _FEW, _LONGEST_KEY = 20, 12  # captions
 _MOST_COVERED = 0.1  # of the picture, by captions
 # The usual fonts of Linux, Windows and macOS that have accented, Greek and Cyrillic letters.
@@ -43,6 +44,26 @@ def _colour(label: int) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * _GOLDEN % 1, 0.6, 1))
 
 
+def _in_colour(pixels: Pixels) -> Image.Image:
+    if pixels.shape[2] == 3:
+        return Image.fromarray(pixels)
+    return Image.fromarray(pixels[..., 0]).convert("RGB")
+
+
+def draw_classes(
+    pixels: Pixels, labels: Sequence[int], names: Sequence[str], scores: Sequence[float]
+) -> Image.Image:
+    """A caption for each, from the top left corner. A small picture is enlarged to hold them."""
+    image = _in_colour(pixels)
+    if (zoom := -(-_LEAST_CAPTIONED // max(image.size))) > 1:
+        image = image.resize((zoom * image.width, zoom * image.height), Image.Resampling.NEAREST)
+    pen, size = ImageDraw.Draw(image), max(_LEAST_FONT, min(image.size) // 28)
+    for row, (label, score) in enumerate(zip(labels, scores, strict=True), 1):
+        foot = 0, row * (size + 4)
+        _caption(pen, f"{names[label]} {score:.2f}", label, size, foot, image.width)
+    return image
+
+
 def draw_boxes(
     pixels: Pixels,
     boxes: np.ndarray,
@@ -54,9 +75,7 @@ def draw_boxes(
 
     Where captions would hide much of the picture, a key to the colours takes their place.
     """
-    height, width, channels = pixels.shape
-    image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
-    image = image if channels == 3 else image.convert("RGB")
+    (height, width, _), image = pixels.shape, _in_colour(pixels)
     if not len(boxes):
         return image
     edges = edges_of(np.nan_to_num(boxes).clip(-1e3, 1e3)).clip(0, 1) * (

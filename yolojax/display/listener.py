@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Sequence
 
 from yolojax.diagnostics import Diagnostic
 from yolojax.display.darknet_lines import IterationFigures
-from yolojax.scoring.darknet_map import Score
+from yolojax.scoring.measures import AnyScore
 
 
 class Listener:
@@ -27,7 +27,7 @@ class Listener:
     def iteration(self, report: IterationFigures) -> None:
         pass
 
-    def score(self, score: Score, names: Sequence[str]) -> None:
+    def score(self, score: AnyScore, names: Sequence[str]) -> None:
         pass
 
     def has_seen_enough(self) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from yolojax.export.graph import Value, concatenate
+from yolojax.spec.classifier import Ending, Softmax
 from yolojax.spec.heads import GaussianYolo, Head, Region, Yolo
 from yolojax.spec.hyper import HeadHyper, YoloHyper
 from yolojax.spec.layers import Shape
@@ -32,6 +33,16 @@ def decode(
     if isinstance(head, Region) and head.classfix == -1:
         objectness *= (objectness + 0.5).then("Floor")  # 0 below a half, and otherwise 1
     return _place(head, hyper, size, grid, offsets, growth), classes * objectness
+
+
+def class_scores(ending: Ending, raw: Value) -> Value:
+    """The twin of `scores` in `heads/classes.py`."""
+    if not isinstance(ending, Softmax):
+        return raw
+    if ending.groups == 1:
+        return (raw * (1 / ending.temperature)).then("Softmax", axis=1)
+    blocks = raw.reshape(ending.groups, ending.classes // ending.groups) * (1 / ending.temperature)
+    return blocks.then("Softmax", axis=2).reshape(ending.classes)
 
 
 def _pair(head: Head, values: Value, first: int) -> Value:

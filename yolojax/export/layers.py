@@ -9,7 +9,7 @@ import numpy as np
 from yolojax.export.activations import ACTIVATIONS
 from yolojax.export.graph import Value, concatenate
 from yolojax.formats.weights import Arrays
-from yolojax.spec import joins, layers
+from yolojax.spec import classifier, joins, layers
 from yolojax.spec.graph import Node
 from yolojax.spec.heads import Head
 
@@ -22,6 +22,12 @@ def add_layer(node: Node, inputs: list[Value], own: Arrays) -> Value:
     match layer := node.layer:
         case layers.Convolutional():
             return _blur(layer, ACTIVATIONS[layer.activation](_convolve(layer, x, own)), channels)
+        case classifier.Connected():
+            return ACTIVATIONS[layer.activation](_connect(layer, x, own))
+        case classifier.Crop():
+            return _crop(layer, x, node)
+        case classifier.Ending():
+            return x.reshape(channels)
         case layers.Batchnorm():
             gain, offset = _folded(own)
             return x * _per_channel(gain) + _per_channel(offset)
@@ -72,6 +78,18 @@ def _convolve(layer: layers.Convolutional, x: Value, own: Arrays) -> Value:
     )
 
 
+def _connect(layer: classifier.Connected, x: Value, own: Arrays) -> Value:
+    gain, bias = _folded(own) if layer.batch_normalize else (1, own["bias"])
+    matrix = (own["kernel"][0, 0] * gain).T
+    return x.reshape(matrix.shape[1]).then("Gemm", matrix, bias, transB=1).reshape(len(bias), 1, 1)
+
+
+def _crop(layer: classifier.Crop, x: Value, node: Node) -> Value:
+    for axis, whole, side in zip((2, 3), node.inputs[0], node.shape, strict=False):
+        x = x.slice(axis, (whole - side) // 2, (whole + side) // 2)
+    return x if layer.noadjust else x * 2.0 - 1.0
+
+
 def _pool(op: str, layer: layers.Pool, x: Value, **attributes: int) -> Value:
     before, after = layer.margins
     return x.then(
@@ -108,10 +126,8 @@ def _route(layer: joins.Route, inputs: list[Value], node: Node) -> Value:
 
 
 def _shortcut(layer: joins.Shortcut, inputs: list[Value], node: Node, own: Arrays) -> Value:
-    terms = [
-        _match_channels(x, shape.channels, node.shape.channels)
-        for x, shape in zip(inputs, node.inputs, strict=True)
-    ]
+    pairs = zip(inputs, node.inputs, strict=True)
+    terms = [_match_shape(x, shape, node.shape) for x, shape in pairs]
     if layer.weights_type != "none":
         weights = _normalized(own["weights"], layer.weights_normalization)
         terms = [term * _per_channel(row) for term, row in zip(terms, weights, strict=True)]
@@ -123,6 +139,13 @@ def _normalized(weights: np.ndarray, how: str) -> np.ndarray:
         return weights
     positive = np.exp(weights - weights.max(0)) if how == "softmax" else weights.clip(0.001)
     return positive / (1e-4 + positive.sum(0))
+
+
+def _match_shape(x: Value, has: layers.Shape, needs: layers.Shape) -> Value:
+    if has[:2] == needs[:2]:
+        return _match_channels(x, has.channels, needs.channels)
+    values = _match_channels(x.reshape(math.prod(has), 1, 1), math.prod(has), math.prod(needs))
+    return values.reshape(needs.channels, *needs[:2])
 
 
 def _match_channels(x: Value, has: int, needs: int) -> Value:

@@ -9,7 +9,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from yolojax import __version__
 from yolojax.diagnostics import refusal
 from yolojax.export.graph import Builder, Value
-from yolojax.export.heads import decode, slot_count
+from yolojax.export.heads import class_scores, decode, slot_count
 from yolojax.export.layers import add_layer
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_bytes
@@ -33,15 +33,15 @@ def write_onnx(path: Path, network: Network, arrays: Arrays, names: Sequence[str
 
 
 def build_model(network: Network, arrays: Arrays, names: Sequence[str]) -> ModelProto:
-    builder, graph, nodes = Builder(), network.graph, network.nodes()
-    _add_outputs(network, _add_layers(network, arrays, Value(builder, "images")))
-    slots = sum(slot_count(head, nodes[index].shape) for index, head in graph.heads.items())
+    builder, graph = Builder(), network.graph
+    layers = _add_layers(network, arrays, Value(builder, "images"))
+    outputs = (_add_classes if graph.classifies else _add_detections)(network, layers)
     model = helper.make_model(
         helper.make_graph(
             builder.nodes,
             "yolojax",
             [_batch_of("images", graph.channels, *network.batching.size)],
-            [_batch_of("boxes", slots, 4), _batch_of("scores", slots, graph.classes)],
+            outputs,
         ),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
@@ -59,7 +59,7 @@ def _batch_of(name: str, *shape: int) -> ValueInfoProto:
 
 def _add_layers(network: Network, arrays: Arrays, images: Value) -> dict[int, Value]:
     outputs = {-1: images}
-    for node in network.nodes():
+    for node in network.nodes()[: max(network.graph.outputs) + 1]:
         images.builder.scope, owner = str(node.index), network.graph.owner(node.index)
         own = {t.name: arrays[array_name(owner, t.name)] for t in node.layer.tensors(*node.inputs)}
         inputs = [outputs[source] for source in node.layer.sources(node.index)]
@@ -67,7 +67,14 @@ def _add_layers(network: Network, arrays: Arrays, images: Value) -> dict[int, Va
     return outputs
 
 
-def _add_outputs(network: Network, layers: dict[int, Value]) -> None:
+def _add_classes(network: Network, layers: dict[int, Value]) -> list[ValueInfoProto]:
+    (index,) = network.graph.outputs
+    scores = class_scores(network.graph.endings[index], layers[index])
+    scores.builder.nodes[-1].output[0] = "scores"
+    return [_batch_of("scores", network.graph.classes)]
+
+
+def _add_detections(network: Network, layers: dict[int, Value]) -> list[ValueInfoProto]:
     builder, nodes, decoded = layers[-1].builder, network.nodes(), []
     for (index, head), hyper in zip(network.graph.heads.items(), network.hyper.heads, strict=True):
         builder.scope = str(index)
@@ -77,6 +84,8 @@ def _add_outputs(network: Network, layers: dict[int, Value]) -> None:
     for name, parts in zip(("boxes", "scores"), zip(*decoded, strict=True), strict=True):
         sources = [part.name for part in parts]
         builder.nodes.append(helper.make_node("Concat", sources, [name], name, axis=1))
+    slots = sum(slot_count(head, nodes[i].shape) for i, head in network.graph.heads.items())
+    return [_batch_of("boxes", slots, 4), _batch_of("scores", slots, network.graph.classes)]
 
 
 def _metadata(network: Network, names: Sequence[str]) -> dict[str, str]:
@@ -90,6 +99,8 @@ def _metadata(network: Network, names: Sequence[str]) -> dict[str, str]:
         "channels": network.graph.channels,
         "letter_box": network.augmentation.letter_box,
     }
+    if network.graph.classifies:
+        facts["task"] = "classification"
     if tile := network.tiling.size:
         facts |= {"tile": tile[::-1], "tile_overlap": network.tiling.tile_overlap}
     entries = facts | {"yolojax": {"yolojax": facts}}

@@ -3,7 +3,7 @@
 import collections
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,10 @@ class DataFile:
     def plain(self, key: str) -> str | None:
         """A value without quotes or a comment, for what cannot be looked for on disk."""
         return spellings(self.entries[key].value)[-1] if key in self.entries else None
+
+    def count(self, key: str, problems: Problems) -> int | None:
+        """Of a key that is not among the `counts`, since not every task reads it."""
+        return dict(_counts(self.entries, [key], problems)).get(key)
 
     def folder(self, key: str, default: Path, problems: Problems) -> Path:
         """An output folder: the spelling that exists, or else the plain one, to be created."""
@@ -72,7 +76,7 @@ def read_datafile(path: str, problems: Problems) -> DataFile:
         else:
             problem = f"{excerpt(text)} is not key = value"
             problems.error(where, problem, "write lines such as train = train.txt", "data-syntax")
-    return DataFile(path, entries, dict(_counts(entries, problems)))
+    return DataFile(path, entries, dict(_counts(entries, COUNT_KEYS, problems)))
 
 
 def _add(entries: dict[str, Entry], key: str, entry: Entry, problems: Problems) -> None:
@@ -87,8 +91,10 @@ def _add(entries: dict[str, Entry], key: str, entry: Entry, problems: Problems) 
         problems.warn(entry.where, problem, "remove one", f"data-repeated-{key}")
 
 
-def _counts(entries: dict[str, Entry], problems: Problems) -> Iterator[tuple[str, int]]:
-    for key in COUNT_KEYS:
+def _counts(
+    entries: dict[str, Entry], keys: Sequence[str], problems: Problems
+) -> Iterator[tuple[str, int]]:
+    for key in keys:
         if entry := entries.get(key):
             if number := re.fullmatch(r"0*([1-9][0-9]{0,8})\s*([#;].*)?", entry.value):
                 if key != "classes" or int(number[1]) <= MOST_CHANNELS:

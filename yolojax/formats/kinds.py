@@ -46,7 +46,7 @@ OTHER_FORMATS = frozenset({
     ".ncnn", ".mnn", ".mlmodel", ".mlpackage", ".rknn", ".hef", ".blob", ".dlc", ".caffemodel",
 })  # fmt: skip
 
-_SCORES = rb'\{\n "version": \d+,\n "map": '
+_SCORES = rb'\{\n "version": \d+,\n "(map|top1)": '
 _CHECK = rb'\{\n "version": \d+,\n "(bflops|train|diagnostics)": '
 _COMPARISON = rb'\{\n "version": \d+,\n "difference": '
 _FRAMES = rb'\[\n(\{"frame_id": \d+, "filename": |\]\n\Z)'

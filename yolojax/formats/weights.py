@@ -14,6 +14,7 @@ from yolojax.diagnostics import refusal
 from yolojax.formats import kinds
 from yolojax.formats.outputs import atomic_write
 from yolojax.formats.text import LFS_POINTER, open_file, recognise
+from yolojax.spec.classifier import Connected
 from yolojax.spec.graph import array_name, split_name
 from yolojax.spec.keys import SpecError
 from yolojax.spec.layers import Convolutional, Tensor
@@ -94,7 +95,7 @@ def read_weights(path: str, network: Network) -> Weights:
 
 
 def check_whole(weights: Weights, path: str, network: Network) -> None:
-    """Detection needs every layer."""
+    """Detecting and classifying need every layer."""
     if weights.other_classes:
         problem = (
             f"made for {weights.other_classes} classes, and the cfg has {network.graph.classes}"
@@ -102,7 +103,9 @@ def check_whole(weights: Weights, path: str, network: Network) -> None:
         fix = "use the cfg that it was trained with, or name its classes with --weights-names"
         raise refusal(path, problem, fix)
     if len(weights.arrays) < len(network.tensors()):
-        problem = f"this is a backbone, which ends at layer {weights.layers[-1]} and cannot detect"
+        problem = (
+            f"this is a backbone, which ends at layer {weights.layers[-1]} and gives no results"
+        )
         raise refusal(
             path, problem, "train from it first, and use the weights that training writes"
         )
@@ -167,6 +170,8 @@ def _fit(
 
 
 def _head_inputs(network: Network) -> list[int]:
+    if network.graph.classifies:
+        return network.graph.predictors
     layers = network.graph.layers
     return [i - 1 for i in network.graph.heads if isinstance(layers[i - 1], Convolutional)]
 
@@ -178,6 +183,12 @@ def resized(network: Network, classes: int) -> Network:
         layers[index] = head = replace(head, classes=classes)
         if isinstance(before := layers[index - 1], Convolutional):
             layers[index - 1] = replace(before, filters=head.filters)
+    for index, ending in network.graph.endings.items():
+        layers[index] = replace(ending, classes=classes)
+        if isinstance(before := layers[last := network.graph.predictors[0]], Convolutional):
+            layers[last] = replace(before, filters=classes)
+        elif isinstance(before, Connected):
+            layers[last] = replace(before, output=classes)
     return replace(network, graph=replace(network.graph, layers=tuple(layers)))
 
 

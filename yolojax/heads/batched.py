@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Real
 
+from yolojax.heads import classes
 from yolojax.heads.gaussian import GaussianImage
 from yolojax.heads.matching import Outcome, Truths
 from yolojax.heads.region import RegionImage
@@ -70,6 +71,8 @@ def decode_all(
     graph: Graph, hyper: Hyper, size: Size, outputs: list[Array]
 ) -> tuple[Float[Array, "n slots 4"], Float[Array, "n slots classes"]]:
     """`decode` for every head, with their slots one after another."""
+    if graph.classifies:
+        return classes.decode(graph, *outputs)
     parts = zip(graph.heads.values(), hyper.heads, outputs, strict=True)
     boxes, scores = zip(*(decode(head, h, size, raw) for head, h, raw in parts), strict=True)
     return jnp.concatenate(boxes, 1), jnp.concatenate(scores, 1)

@@ -84,6 +84,7 @@ class Collection:
     items: list[Item] = field(default_factory=list)
     lost: set[str] = field(default_factory=set)  # images, each once however many lists name it
     is_drawn: bool = False  # whether we split it
+    is_classified: bool = False  # then each item has one row, which is the whole image
     notes: list[str] = field(default_factory=list)
     spare_names: list[str] = field(default_factory=list)  # for numbered labels that have none
     settings: dict[str, str] = field(default_factory=dict)  # further keys for the `.data`
@@ -91,7 +92,8 @@ class Collection:
 
     def lose(self, image: str, where: Location, problem: str, fix: str, kind: str) -> None:
         if image not in self.lost:
-            self.problems.warn(where, f"{problem}, and is left out with its boxes", fix, kind)
+            boxes = " with its boxes" * (not self.is_classified)
+            self.problems.warn(where, f"{problem}, and is left out{boxes}", fix, kind)
         self.lost.add(image)
 
     def lose_missing(self, where: Location, name: str, home: str) -> None:
@@ -130,7 +132,7 @@ class Collection:
         return [item for item in self.items if item.split == split]
 
     def dataset(self, split: str, cleaner: BoxCleaner) -> Dataset:
-        dataset = Dataset(self.survey.root, self.tolerance.exif)
+        dataset = Dataset(self.survey.root, self.tolerance.exif, is_classified=self.is_classified)
         for item in self.part(split):
             rows = cleaner.clean(item.rows, size := item.size(self.tolerance.exif))
             dataset.images.append(item.image)

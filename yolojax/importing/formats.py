@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from yolojax.formats.text import MIB
-from yolojax.importing import numbered_sources, per_image_sources, per_set_sources
+from yolojax.importing import class_folders, numbered_sources, per_image_sources, per_set_sources
 from yolojax.importing.collection import Collection
 from yolojax.importing.survey import stem
+
+CLASSES = "classes"  # the one format for a classifier
 
 _SHORT, _LONG = 2**14, 64 * MIB
 
@@ -140,7 +142,11 @@ FORMATS = {
         per_image_sources.collect_visdrone,
         per_image=True,
     ),
+    CLASSES: Format(
+        "a folder for each class", Sign(()), class_folders.collect_classes, names_each_image=False
+    ),
 }
+CLASSIFIER_DATA = Sign((".data",), (rb"\blabels\s*=",))
 
 # Those that we can only name.
 UNREAD = {

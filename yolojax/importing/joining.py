@@ -18,10 +18,12 @@ def join(whole: Collection, part: Collection, wanted: Sequence[str]) -> None:
     places = _add_classes(whole, part, wanted)
     earlier, added, changed = _Earlier(whole.items), 0, list[str]()
     whole.notes += part.notes
+    # A classifier's image has one class, which a later data set replaces.
+    decided: set[int | None] = {*range(len(whole.names))} if whole.is_classified else set(places)
     for item in part.items:
         item.renumber(places)
         if same := earlier.same(item):
-            changed += [each.image for each in same if _relabel(each, item, set(places))][:1]
+            changed += [each.image for each in same if _relabel(each, item, decided)][:1]
         else:
             item.split = earlier.side(item) or item.split
             whole.items.append(item)

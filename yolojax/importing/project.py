@@ -5,6 +5,7 @@ from pathlib import Path
 
 from yolojax.data.dataset import Tolerance, is_clutter
 from yolojax.data.label_paths import LabelFinder
+from yolojax.data.path_classes import WHOLE_IMAGE, classes_of
 from yolojax.data.paths import Locator
 from yolojax.diagnostics import Problems, refusal
 from yolojax.formats.datafile import read_datafile, read_list, read_names
@@ -35,23 +36,30 @@ def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Coll
     project = Collection(Survey(str(folder), [], []), tolerance, problems)
     project.names = read_names(str(folder / "obj.names"), problems)
     project.settings = _own_settings(folder, problems)
+    project.is_classified = project.settings.pop("labels", None) is not None
     reader = LabelReader(len(project.names), problems, tolerance.drop_unknown_classes)
     finder, hard, known = LabelFinder(problems), {}, Record.read(folder).images
     for split in ("difficult", *SPLITS):
         path = str(folder / f"{split}.txt")
         locator = Locator([path], problems)
-        for entry in read_list(path) if os.path.lexists(path) else ():
-            if is_clutter(entry, problems):
-                continue
+        lines = read_list(path) if os.path.lexists(path) else ()
+        entries = [entry for entry in lines if not is_clutter(entry, problems)]
+        labels = classes_of(entries, project.names, problems) if project.is_classified else []
+        for number, entry in enumerate(entries):
             image = _located(entry, folder, split, locator)
             item = Item(image, entry.where, split, is_copied=_is_held(image, folder))
-            with problems.collecting():
-                item.rows = reader.read(label) if (label := finder.find(image)) else []
+            if labels:
+                item.rows = [(entry.where, (labels[number], *WHOLE_IMAGE))]
+            elif label := finder.find(image):
+                with problems.collecting():
+                    item.rows = reader.read(label)
             if split == "difficult":
                 hard[os.path.basename(image)] = [row for _, row in item.rows]
             else:
                 item.difficult = hard.get(os.path.basename(image), []) * (split == "valid")
-                digest, item.known_labels = known.get(f"{split}/{Path(image).name}", ("", ""))
+                digest, item.known_labels = known.get(
+                    _inner_path(image, split, bool(labels)), ("", "")
+                )
                 if not os.path.exists(image):
                     item.known_image = digest
                 project.items.append(item)
@@ -64,13 +72,19 @@ def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Coll
 
 def _located(entry: Entry, folder: Path, split: str, locator: Locator) -> str:
     """The lists hold whole paths, which go stale if the project is moved or copied."""
-    *_, top, inner, name = ["", "", *entry.value.strip().replace("\\", "/").split("/")]
-    if top == "obj" and os.path.lexists(own := folder / top / inner / name):
-        return str(own)
+    parts = entry.value.strip().replace("\\", "/").split("/")
+    for tail in (parts[-3:], parts[-4:]):  # the second has a folder for its class
+        if tail[0] == "obj" and len(tail) > 2 and os.path.lexists(own := folder.joinpath(*tail)):
+            return str(own)
     if found := locator.find(entry):
         return os.path.abspath(found)
     problem = f"{entry.value[:300]} is missing"
     raise refusal(entry.where, problem, f"restore it, or remove it from {split}.txt")
+
+
+def _inner_path(image: str, split: str, is_classified: bool) -> str:
+    """By which the record knows it."""
+    return "/".join([split, *Path(image).parts[-1 - is_classified :]])
 
 
 def _is_held(image: str, folder: Path) -> bool:

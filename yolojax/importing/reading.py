@@ -35,6 +35,7 @@ class ImportOptions:
     images: str | None = None
     names: str | None = None
     format: str | None = None
+    may_classify: bool = False  # whether a folder for each class counts without `format`
     sizes_from: str | None = None
     keep_difficult: bool = False
     valid_percent: float = 20.0
@@ -61,7 +62,12 @@ def read_sources(
         for item in part.items:
             item.is_copied = source in options.copied
         if is_joined:
-            whole = whole or Collection(part.survey, options.tolerance, problems)
+            whole = whole or Collection(
+                part.survey, options.tolerance, problems, is_classified=part.is_classified
+            )
+            if whole.is_classified != part.is_classified:
+                problem = "boxes and folders of classes cannot be joined"
+                raise refusal(source, problem, "make a project for each kind")
             _check_named(source, part, whole)
             join(whole, part, wanted)
     whole = whole or part
@@ -90,15 +96,16 @@ def _read_source(
     source: str, collection: Collection, options: ImportOptions, listener: Listener
 ) -> None:
     survey, may_add_classes = collection.survey, not collection.names
-    kind, paths = sources.recognise_source(source, options.format, collection)
+    kind, paths = sources.recognise_source(source, options.format, collection, options.may_classify)
     listener.note(f"Reading {source} as {kind.title}")
     if next_door := kind.names_each_image and not (survey.images or options.images):
         sources.look_next_door(collection)
     kind.collect(paths, collection)
     if next_door:
         sources.report_next_door(collection)
-    take_model_labels(collection, may_add_classes)
-    splits.discount_class_folders(collection)
+    if not collection.is_classified:
+        take_model_labels(collection, may_add_classes)
+        splits.discount_class_folders(collection)
     _drop_repeats(collection)
     measured = _measure(collection, listener)
     place_boxes(measured, collection, options.sizes_from, options.keep_difficult)
@@ -137,10 +144,12 @@ def adapted_cfg(
     adaptation = Adaptation(classes or 1, images, is_saved=True)
     cfg, _ = read_project_cfg(find_cfg(name), overrides, adaptation, problems)
     recipe_of(cfg.network.graph).check(cfg, problems)
+    if collection and collection.is_classified != cfg.network.graph.classifies:
+        kind = "classifier" if collection.is_classified else "detector"
+        raise refusal(name, f"the data set is for a {kind}, and this cfg is not", "leave out --cfg")
     if classes and cfg.network.graph.classes != classes:
-        *_, last = cfg.head_sections().values()
         problem = f"the data set has {classes} classes"
-        problems.error(last.place("classes"), problem, "leave the count to init")
+        problems.error(cfg.classes_place(), problem, "leave the count to init")
     if cfg.network.tiling.tile != OFF and collection and collection.part("train"):
         train = collection.dataset("train", BoxCleaner(Problems(), True, None))
         if cfg.network.tiling.tile == AUTO:
@@ -253,5 +262,5 @@ def _check_overlap(collection: Collection) -> None:
     trained = {item.image for item in collection.part("train")}
     for item in collection.part("valid"):
         if item.image in trained:
-            problem = f"{item.image} is in both train and valid, which flatters mAP"
+            problem = f"{item.image} is in both train and valid, which flatters the score"
             collection.problems.warn(item.where, problem, "keep it in one", "in-both")

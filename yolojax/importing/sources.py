@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from yolojax.data.label_paths import LabelFinder
 from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.formats.text import ARCHIVE, ZIP, open_file, recognise
+from yolojax.importing.class_folders import class_folders
 from yolojax.importing.collection import Collection, is_names_file
-from yolojax.importing.formats import FORMATS, UNREAD, Format
+from yolojax.importing.formats import CLASSES, CLASSIFIER_DATA, FORMATS, UNREAD, Format
 from yolojax.importing.splits import split_lists
 from yolojax.importing.survey import Survey, images_among, stem, walk
 
@@ -31,18 +32,29 @@ def survey_source(source: str, images: str | None, problems: Problems) -> Survey
 
 
 def recognise_source(
-    source: str, wanted: str | None, collection: Collection
+    source: str, wanted: str | None, collection: Collection, may_classify: bool = False
 ) -> tuple[Format, list[str]]:
     """The format, and the files that its reader starts from."""
+    survey, may_classify = collection.survey, may_classify and not wanted
+    if wanted == CLASSES or (
+        may_classify and CLASSIFIER_DATA.is_on(source) and _has_classes(survey)
+    ):
+        return FORMATS[CLASSES], []
     if not os.path.isdir(source):
         return _of_file(source, wanted), [os.path.abspath(source)]
-    survey = collection.survey
     sample = list(_sample(survey.files))
     present = [
         name
         for name, each in FORMATS.items()
         if any(map(each.sign.is_on, survey.files if name == "folder" else sample))
     ]
+    is_for_classes = present == ["darknet"] and any(map(CLASSIFIER_DATA.is_on, sample))
+    if (
+        may_classify
+        and (is_for_classes or not (present or _unread(sample)))
+        and _has_classes(survey)
+    ):
+        return FORMATS[CLASSES], []
     if not wanted and present[:1] in ([], ["folder"]) and not _has_labels_beside(survey):
         # Rows of numbers that no image leads to are weaker evidence than any other sign.
         present = present[1:] + present[:1]
@@ -142,6 +154,12 @@ def _has_labels_beside(survey: Survey) -> bool:
     return any(map(LabelFinder(Problems()).find, survey.images))
 
 
+def _has_classes(survey: Survey) -> bool:
+    """Files that may be a detector's labels, though we cannot read them, speak against it."""
+    may_be_labelled = survey.ending(".xml", ".json") or _has_labels_beside(survey)
+    return not may_be_labelled and len(class_folders(survey)) > 1
+
+
 def _nothing_found(survey: Survey, sample: list[str]) -> tuple[str, str]:
     if problem := _unread(sample):
         return problem, _EXPORT
@@ -153,4 +171,6 @@ def _nothing_found(survey: Survey, sample: list[str]) -> tuple[str, str]:
     problem = f"found {len(survey.images)} images, and no labels in a known format"
     if others := survey.ending(".xml", ".json", ".csv"):
         problem += f" ({os.path.basename(others[0])} is in another, or is damaged)"
-    return problem, _EXPORT
+    return problem, _EXPORT + f"; --format {CLASSES} makes a classifier of its folders" * (
+        len(class_folders(survey)) > 1
+    )

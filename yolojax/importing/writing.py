@@ -18,6 +18,7 @@ from yolojax.diagnostics import refusal
 from yolojax.display.listener import Listener
 from yolojax.formats.labels import Row
 from yolojax.formats.outputs import move_aside
+from yolojax.importing.class_folders import folder_name
 from yolojax.importing.collection import Collection, Item
 from yolojax.importing.record import Record
 from yolojax.importing.survey import MARK
@@ -133,7 +134,10 @@ class _Draft:
         keys = []
         for split in SPLITS:
             if items := collection.part(split):
-                self._add_list(split, items, [[row for _, row in item.rows] for item in items])
+                if collection.is_classified:
+                    self._add_classes(split, items, collection.names)
+                else:
+                    self._add_list(split, items, [[row for _, row in item.rows] for item in items])
                 keys.append(split)
         valid = collection.part("valid")
         hard = [[row for row in item.difficult if is_visible(row)] for item in valid]
@@ -142,7 +146,10 @@ class _Draft:
             keys.append("difficult")
         self.write_lines("obj.names", collection.names)
         paths = {key: f"{key}.txt" for key in keys} | {"names": "obj.names", "backup": "backup"}
+        paths |= {"labels": "obj.names"} if collection.is_classified else {}
         values = {key: str(self.home / name) for key, name in paths.items()} | collection.settings
+        if collection.is_classified:
+            values.setdefault("top", "5" if len(collection.names) > 5 else "2")
         lines = (f"{key} = {value}" for key, value in values.items())
         self.write_lines("obj.data", [f"classes = {len(collection.names)}", *lines])
 
@@ -153,13 +160,28 @@ class _Draft:
     def _add_list(self, name: str, items: Sequence[Item], rows: Sequence[list[Row]]) -> None:
         """Darknet finds a label only by its image's path, so each image gets a path here."""
         inner = Path("obj", name)
-        (self.folder / inner).mkdir(parents=True)
         paths = [inner / each for each in _file_names(item.image for item in items)]
+        self._add_images(name, items, paths)
+        for path, own in zip(paths, rows, strict=True):
+            self.write_lines(path.with_suffix(".txt"), map(_label_line, own))
+
+    def _add_classes(self, name: str, items: Sequence[Item], classes: Sequence[str]) -> None:
+        """Each image lies in the folder of its class, and keeps its name if it can."""
+        labels, paths = [int(item.rows[0][1][0]) for item in items], dict[int, Path]()
+        order = sorted(range(len(items)), key=labels.__getitem__)
+        for label, group in itertools.groupby(order, labels.__getitem__):
+            inner, own = Path("obj", name, folder_name(classes[label])), list(group)
+            files = _file_names(items[index].image for index in own)
+            paths |= {index: inner / file for index, file in zip(own, files, strict=True)}
+        self._add_images(name, items, [paths[index] for index in range(len(items))])
+
+    def _add_images(self, name: str, items: Sequence[Item], paths: Sequence[Path]) -> None:
+        for folder in {path.parent for path in paths}:
+            (self.folder / folder).mkdir(parents=True)
         for index in self.listener.track(range(len(items)), f"Writing {name}"):
             self._add_image(item := items[index], self.folder / paths[index])
             digests = item.image_digest(), item.known_labels or item.label_digest()
-            self.images[f"{name}/{paths[index].name}"] = digests
-            self.write_lines(paths[index].with_suffix(".txt"), map(_label_line, rows[index]))
+            self.images[paths[index].relative_to("obj").as_posix()] = digests
         self.write_lines(f"{name}.txt", (str(self.home / path) for path in paths))
 
     def _add_image(self, item: Item, path: Path) -> None:

@@ -1,19 +1,23 @@
-"""Detecting in images and video, and writing a validation list's results."""
+"""Detecting or classifying in images and video, and writing a validation list's results."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from PIL import Image
 
 from yolojax.data.dataset import Dataset
 from yolojax.data.images import ImageError, Pixels, read_image
 from yolojax.data.video import Video
 from yolojax.diagnostics import Diagnostic, Location
+from yolojax.display.draw import draw_classes, draw_detections
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_text
 from yolojax.inference import results
 from yolojax.inference.predictor import Predictor
-from yolojax.scoring.nms import Detections
+from yolojax.scoring.nms import Detections, selected
 
 
 @dataclass
@@ -47,7 +51,19 @@ class Detection:
             self.predictor.host_feed(self._load), frames
         ):
             assert frame.pixels is not None
-            yield frame.name, frame.pixels, results.shown(found, self.names, self.skipped)
+            yield frame.name, frame.pixels, self._shown(found)
+
+    def _shown(self, found: Detections) -> Detections:
+        return results.shown(found, self.names, self.skipped)
+
+    def lines(self, found: Detections, pixels: Pixels) -> Iterable[str]:
+        return results.detection_lines(found, self.names, pixels.shape[:2], True)
+
+    def record(self, number: int, name: str, found: Detections) -> dict[str, object]:
+        return results.frame_record(number, name, found, self.names)
+
+    def drawn(self, found: Detections, pixels: Pixels) -> Image.Image:
+        return draw_detections(pixels, found, self.names)
 
     def _load(self, frame: Frame) -> Pixels | None:
         try:
@@ -77,3 +93,24 @@ class Detection:
                 lines[label].append(line)
         for name, rows in zip(results.voc_file_names(prefix, self.names), lines, strict=True):
             write_text(folder / name, "".join(rows), kinds.PLAIN)
+
+
+@dataclass
+class Classification(Detection):
+    """Gives the `top` likeliest classes, as far as they score above `threshold`."""
+
+    top: int = 1
+    threshold: float = -math.inf
+
+    def _shown(self, found: Detections) -> Detections:
+        return selected(found, (found.scores[: self.top] > self.threshold).nonzero()[0])
+
+    def lines(self, found: Detections, pixels: Pixels) -> Iterable[str]:
+        pairs = zip(found.labels, found.scores, strict=True)
+        return (f"{self.names[label]}: {score:f}" for label, score in pairs)
+
+    def record(self, number: int, name: str, found: Detections) -> dict[str, object]:
+        return results.frame_record(number, name, found, self.names, with_boxes=False)
+
+    def drawn(self, found: Detections, pixels: Pixels) -> Image.Image:
+        return draw_classes(pixels, found.labels.tolist(), self.names, found.scores.tolist())

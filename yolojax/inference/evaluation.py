@@ -23,8 +23,10 @@ from yolojax.runtime import memory
 from yolojax.runtime.compilations import Compilation
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.pool import ImagePool, PoolNeeds
-from yolojax.scoring.darknet_map import MapSettings, Score, ScoredImage
+from yolojax.scoring.accuracy import ClassLedger
+from yolojax.scoring.darknet_map import MapSettings, ScoredImage
 from yolojax.scoring.ledger import Ledger, Tables
+from yolojax.scoring.measures import AnyScore
 from yolojax.spec.network import Network
 from yolojax.steps import Variables
 
@@ -52,13 +54,14 @@ class Evaluator:
     with_loss: bool = False
     staying_bytes: int = 0
     room_bytes: int | None = None
+    top: int = 1  # the k of a classifier's top-k accuracy
 
     def evaluate(
         self,
         variables: Variables,
         indices: Iterable[int] | None = None,
         observers: Sequence[Observer] = (),
-    ) -> Score:
+    ) -> AnyScore:
         """Over all the images, or over `indices`. Each observer is shown each image.
 
         Every process of a run must call it. Each scores its share, and all get the whole score.
@@ -66,7 +69,8 @@ class Evaluator:
         if indices is None:
             indices = self.listener.track(range(len(self.valid)), "Scoring")
         network, share, own = self.network, self.machine.share(len(self.valid)), {}
-        ledger = task_of(network).ledger(network.graph.classes, self.settings, self.machine.process)
+        task = task_of(network, top=self.top)
+        ledger = task.ledger(network.graph.classes, self.settings, self.machine.process)
         try:
             judged = self._judge(variables, (i for i in indices if i in share), observers, ledger)
             ledger.close()
@@ -109,7 +113,7 @@ class Evaluator:
         variables: Variables,
         indices: Iterable[int],
         observers: Sequence[Observer],
-        ledger: Ledger,
+        ledger: Ledger | ClassLedger,
     ) -> Tables:
         network, task, asked = self.network, task_of(self.network), []
         predictor = Predictor(self._forward(variables), view_of(network), task)
@@ -210,6 +214,6 @@ class _Reader:
         try:
             return read(path := self.valid.images[index])
         except ImageError as error:
-            problem = f"the image {error} now, and is left out with its boxes"
+            problem = f"the image {error} now, and is left out of the score"
             self.listener.warn(Diagnostic(Location(path), problem, "check the drive", "warning"))
             return None

@@ -121,7 +121,8 @@ class PoolFeed:
         for batch, lost in self.pool.stream(groups, self.read):
             if batch := [piece for piece in batch if piece.item not in lost]:
                 numbers = machine.send(filled(list(map(self._numbers, batch)), count), 0)
-                inputs = _cut(batch[0].window.size, self.channels, self.pool.words, numbers)
+                size, *_, fills = batch[0].window
+                inputs = _cut(size, self.channels, fills, self.pool.words, numbers)
                 yield batch, jax.device_put(inputs, machine.split(0))
 
     def _numbers(self, piece: Piece[int]) -> np.ndarray:
@@ -134,8 +135,8 @@ class PoolFeed:
         return np.array(columns, np.int32).T
 
 
-@functools.partial(jax.jit, static_argnames=("size", "channels"))
-def _cut(size: Size, channels: int, words: Array, numbers: Array) -> Array:
+@functools.partial(jax.jit, static_argnames=("size", "channels", "fills"))
+def _cut(size: Size, channels: int, fills: bool, words: Array, numbers: Array) -> Array:
     """The twin of `Window.cut`, for a batch."""
 
     def one(numbers: Array) -> Array:
@@ -148,7 +149,8 @@ def _cut(size: Size, channels: int, words: Array, numbers: Array) -> Array:
             left, right = (
                 channel(a, number) * (1 - dy) + channel(b, number) * dy for a, b in corners
             )
-            planes.append(jnp.where(inside_y & inside_x, (left * (1 - dx) + right * dx) / 255, 0.5))
+            values = (left * (1 - dx) + right * dx) / 255
+            planes.append(values if fills else jnp.where(inside_y & inside_x, values, 0.5))
         return jnp.stack(planes, -1)
 
     return jax.vmap(one)(numbers)
@@ -159,7 +161,8 @@ def _taps(
 ) -> tuple[Array, ...]:
     """Along one axis: two source pixels, the second's weight, and whether the image is there."""
     cells = jnp.arange(side) - first
-    places = stored(cells.clip(0).astype(jnp.float32) * lax.bitcast_convert_type(step, jnp.float32))
+    nearest = cells.clip(0, inner - 1).astype(jnp.float32)
+    places = stored(nearest * lax.bitcast_convert_type(step, jnp.float32))
     below = jnp.minimum(places.astype(jnp.int32), length - 1)
     weight = places - below.astype(jnp.float32)
     above = jnp.minimum(below + 1, length - 1)

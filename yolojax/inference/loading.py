@@ -3,6 +3,7 @@
 Every problem with the files is reported before `start` is called, which is what loads JAX.
 """
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 Start = Callable[[], "Machine"]
 
 
+def usual_threshold(inputs: Inputs) -> float:
+    return -math.inf if inputs.classifies else 0.25
+
+
 def load_evaluation(
     inputs: Inputs, settings: MapSettings, start: Start, split: Split = "valid"
 ) -> tuple["Evaluator", "Variables"]:
@@ -31,7 +36,10 @@ def load_evaluation(
     from yolojax.inference.evaluation import Evaluator
 
     most_lost, listener = inputs.sources.tolerance.bad, inputs.listener
-    return Evaluator(network, valid, difficult, settings, most_lost, listener, machine), variables
+    lists = valid, difficult
+    return Evaluator(
+        network, *lists, settings, most_lost, listener, machine, top=inputs.top
+    ), variables
 
 
 def load_detection(
@@ -43,12 +51,15 @@ def load_detection(
     most_overlap: float = NMS_THRESHOLD,
 ) -> "Detection":
     loaded = _load(inputs, start)
-    from yolojax.inference.detection import Detection
+    from yolojax.inference.detection import Classification, Detection
     from yolojax.inference.predictor import detector, forward_of
 
     forward = forward_of(*loaded, batched, inputs.listener)
     predictor = detector(forward.network, forward, threshold, most_overlap)
-    return Detection(predictor, inputs.names, inputs.sources.tolerance.exif, inputs.listener)
+    common = predictor, inputs.names, inputs.sources.tolerance.exif, inputs.listener
+    if forward.network.graph.classifies:
+        return Classification(*common, top=inputs.top, threshold=threshold)
+    return Detection(*common)
 
 
 def _load(inputs: Inputs, start: Start) -> tuple[Network, "Variables", "Machine"]:

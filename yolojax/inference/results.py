@@ -66,16 +66,17 @@ def json_array(path: Path, kind: Kind) -> Iterator[Callable[[object], None]]:
 
 
 def frame_record(
-    number: int, filename: str, found: Detections, names: Sequence[str]
+    number: int, filename: str, found: Detections, names: Sequence[str], with_boxes: bool = True
 ) -> dict[str, object]:
+    def placed(box: list[float]) -> dict[str, object]:
+        pairs = zip(("center_x", "center_y", "width", "height"), box, strict=True)
+        return {"relative_coordinates": {key: round(value, 6) for key, value in pairs}}
+
     objects = [
         {
             "class_id": label,
             "name": names[label],
-            "relative_coordinates": {
-                key: round(value, 6)
-                for key, value in zip(("center_x", "center_y", "width", "height"), box, strict=True)
-            },
+            **(placed(box) if with_boxes else {}),
             "confidence": round(score, 6),
         }
         for box, label, score in zip(*(part.tolist() for part in found), strict=True)

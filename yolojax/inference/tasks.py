@@ -1,5 +1,6 @@
 """What a network is for: its targets, what its outputs mean, and the metrics that score them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
@@ -7,17 +8,20 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from yolojax.data.framing import LEAST_VISIBLE
+from yolojax.data.path_classes import WHOLE_IMAGE
 from yolojax.inference.windows import Window
-from yolojax.scoring import darknet_map
-from yolojax.scoring.darknet_map import NMS_THRESHOLD, SCORE_THRESHOLD, MapSettings, Score
+from yolojax.scoring import accuracy, darknet_map
+from yolojax.scoring.accuracy import ClassLedger
+from yolojax.scoring.darknet_map import NMS_THRESHOLD, SCORE_THRESHOLD, MapSettings
 from yolojax.scoring.ledger import Ledger
+from yolojax.scoring.measures import MAP, TOP1, Measure
 from yolojax.scoring.nms import Detections, boxes_of, edges_of, suppress
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
 
 
 class Task(Protocol):
-    headline: ClassVar[str]  # the metric that chooses the best weights; higher is better
+    measure: ClassVar[Measure]
 
     @property
     def threshold(self) -> float:
@@ -36,18 +40,15 @@ class Task(Protocol):
     ) -> np.ndarray:
         """One image's rows for the `ledger`."""
 
-    def ledger(self, classes: int, settings: MapSettings, process: int) -> Ledger:
+    def ledger(self, classes: int, settings: MapSettings, process: int) -> Ledger | ClassLedger:
         """What collects each image's rows, and scores them."""
-
-    def metrics(self, score: Score) -> dict[str, float]:
-        """The figures that a run logs, by their names in the metrics file."""
 
 
 @dataclass(frozen=True)
 class DetectionTask:
     """Boxes that score above `threshold` and survive NMS, judged by Darknet's mAP."""
 
-    headline: ClassVar[str] = "map"
+    measure: ClassVar[Measure] = MAP
 
     threshold: float
     most_overlap: float
@@ -75,8 +76,34 @@ class DetectionTask:
     def ledger(self, classes: int, settings: MapSettings, process: int) -> Ledger:
         return Ledger(classes, settings, process)
 
-    def metrics(self, score: Score) -> dict[str, float]:
-        return {"map": score.map, "val_loss": score.loss or 0.0}
+
+@dataclass(frozen=True)
+class ClassificationTask:
+    """Every class, best first, each with the whole image as its box. `top` is the k of top-k."""
+
+    measure: ClassVar[Measure] = TOP1
+
+    top: int
+    threshold: float = -math.inf
+
+    def targets(
+        self, truths: np.ndarray, source: Size, window: Window, capacity: int
+    ) -> np.ndarray:
+        return np.pad(truths, ((0, capacity - len(truths)), (0, 0)))
+
+    def result(self, outputs: Sequence[np.ndarray], window: Window, least: float) -> Detections:
+        scores = outputs[1].ravel()
+        order = np.argsort(-scores, kind="stable")
+        order = order[np.isfinite(scores[order])]
+        return Detections(np.full((len(order), 4), WHOLE_IMAGE, np.float32), order, scores[order])
+
+    def judge(
+        self, result: Detections, truths: np.ndarray, difficult: np.ndarray, settings: MapSettings
+    ) -> np.ndarray:
+        return accuracy.ranked(result, int(truths[0, 0]))
+
+    def ledger(self, classes: int, settings: MapSettings, process: int) -> ClassLedger:
+        return ClassLedger(classes, self.top)
 
 
 def _in_region(truths: np.ndarray, region: np.ndarray) -> np.ndarray:
@@ -89,7 +116,12 @@ def _in_region(truths: np.ndarray, region: np.ndarray) -> np.ndarray:
 
 
 def task_of(
-    network: Network, threshold: float = SCORE_THRESHOLD, most_overlap: float = NMS_THRESHOLD
+    network: Network,
+    threshold: float = SCORE_THRESHOLD,
+    most_overlap: float = NMS_THRESHOLD,
+    top: int = 1,
 ) -> Task:
-    """The default thresholds are those of Darknet's mAP."""
+    """The default thresholds are those of Darknet's mAP. `top` is for a classifier."""
+    if network.graph.classifies:
+        return ClassificationTask(top)
     return DetectionTask(threshold, most_overlap, network.suppression.exponent)

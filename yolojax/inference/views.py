@@ -49,6 +49,15 @@ class LetterBox(Stretched):
 
 
 @dataclass(frozen=True)
+class Centre(Stretched):
+    """The middle of the image, whose shorter side is resized to the input's width."""
+
+    def windows(self, source: Size) -> list[Window]:
+        height, width = (side * self.size[1] // min(source) for side in source)
+        return [Window(self.size, (height, width), fills=True)]
+
+
+@dataclass(frozen=True)
 class Tiled:
     """Overlapping tiles, row by row, and then the whole picture. Each is seen as `each` has it."""
 
@@ -80,6 +89,8 @@ class Tiled:
 
 
 def view_of(network: Network, most_overlap: float = NMS_THRESHOLD) -> View:
+    if network.graph.classifies:
+        return Centre(network.batching.size)
     each = (LetterBox if network.augmentation.letter_box else Stretched)(network.batching.size)
     if not network.tiling.size:
         return each

@@ -13,11 +13,13 @@ class Window(NamedTuple):
     """An image, resized to `inner` and centred on grey of `size`.
 
     The image is a tile of a picture if there is a `region`: its left, top, right and bottom there.
+    If it `fills` the input, it is cut off where it is too large, and repeats its edge for the grey.
     """
 
     size: Size
     inner: Size
     region: tuple[int, int, int, int] | None = None
+    fills: bool = False
 
     def edges(self, source: Size) -> tuple[int, int, int, int]:
         return self.region or (0, 0, source[1], source[0])
@@ -27,11 +29,13 @@ class Window(NamedTuple):
         left, top, right, bottom = self.edges((pixels.shape[0], pixels.shape[1]))
         pixels = pixels[top:bottom, left:right]
         (height, width), (top, left) = self.inner, self.corner
-        channels = pixels.shape[2]
-        rows = _interpolate(pixels, height, 0).reshape(height, -1)
-        resized = _interpolate(rows, width, 1, channels).reshape(height, width, channels)
+        down, across, channels = np.arange(height), np.arange(width), pixels.shape[2]
+        if self.fills:
+            down, across = np.arange(self.size[0]) - top, np.arange(self.size[1]) - left
+        rows = _interpolate(pixels, height, down, 0).reshape(len(down), -1)
+        resized = _interpolate(rows, width, across, 1, channels).reshape(len(down), -1, channels)
         resized /= 255
-        if self.inner == self.size:
+        if resized.shape[:2] == self.size:
             return resized
         canvas = np.full((*self.size, channels), 0.5, np.float32)
         canvas[top : top + height, left : left + width] = resized
@@ -39,8 +43,8 @@ class Window(NamedTuple):
 
     @property
     def corner(self) -> tuple[int, int]:
-        """The input's row and column where the image begins."""
-        return (self.size[0] - self.inner[0]) // 2, (self.size[1] - self.inner[1]) // 2
+        """The input's row and column where the image begins, which may lie outside it."""
+        return int((self.size[0] - self.inner[0]) / 2), int((self.size[1] - self.inner[1]) / 2)
 
     def to_image(self, boxes: np.ndarray) -> np.ndarray:
         """From fractions of the network's input to fractions of the image.
@@ -66,13 +70,16 @@ def interpolation_step(length: int, count: int) -> np.float32:
     return np.float32((length - 1) / max(count - 1, 1))
 
 
-def _interpolate(values: np.ndarray, count: int, axis: int, run: int = 1) -> np.ndarray:
+def _interpolate(
+    values: np.ndarray, count: int, cells: np.ndarray, axis: int, run: int = 1
+) -> np.ndarray:
     """Bilinear with aligned corners and no antialiasing: Darknet's own, unlike OpenCV's.
 
-    A pixel has `run` values along the axis. An axis of channels would make NumPy's loops short.
+    It gives these `cells` of the `count`. A pixel has `run` values along the axis, since an axis of
+    channels would make NumPy's loops short.
     """
     last = values.shape[axis] // run - 1
-    places = np.arange(count, dtype=np.float32) * interpolation_step(last + 1, count)
+    places = cells.clip(0, count - 1).astype(np.float32) * interpolation_step(last + 1, count)
     below = np.minimum(places.astype(int), last)
     weight = (places - below.astype(np.float32)).repeat(run)
     weight = weight.reshape(-1, *[1] * (values.ndim - axis - 1))

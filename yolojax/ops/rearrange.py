@@ -28,7 +28,21 @@ def reorg(x: Float[Array, "n h w c"], stride: int) -> Float[Array, "n out_h out_
     return moved.transpose(0, 2, 3, 1)
 
 
+def flatten(x: Float[Array, "n h w c"]) -> Float[Array, "n 1 1 values"]:
+    """In Darknet's order, which has the channels first."""
+    return x.transpose(0, 3, 1, 2).reshape(len(x), 1, 1, -1)
+
+
 def match_channels(x: Float[Array, "*pixels c"], channels: int) -> Float[Array, "*pixels out_c"]:
     """The first `channels`, with zeros for any that `x` lacks."""
     missing = max(0, channels - x.shape[-1])
     return jnp.pad(x[..., :channels], [(0, 0)] * (x.ndim - 1) + [(0, missing)])
+
+
+def match_shape(x: Float[Array, "n h w c"], shape: tuple[int, ...]) -> Array:
+    """Its first values in Darknet's order, and then zeros, viewed as `shape`."""
+    n, height, width, channels = shape
+    if x.shape[1:3] == (height, width):
+        return match_channels(x, channels)
+    values = match_channels(flatten(x), height * width * channels)
+    return values.reshape(n, channels, height, width).transpose(0, 2, 3, 1)

@@ -9,7 +9,14 @@ from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg, is_bundled
 from yolojax.cfg.edits import Adaptation, read_edited_cfg
 from yolojax.data.census import census
-from yolojax.data.dataset import Dataset, Scanner, Tolerance, is_clutter, list_entries
+from yolojax.data.dataset import (
+    Dataset,
+    Scanner,
+    Tolerance,
+    class_entries,
+    is_clutter,
+    list_entries,
+)
 from yolojax.data.label_paths import NAMES_FILE
 from yolojax.data.paths import Locator
 from yolojax.data.scans import Scans
@@ -24,9 +31,10 @@ from yolojax.formats.weights import Weights, check_whole, read_weights
 from yolojax.project import downloads
 from yolojax.project.learned_classes import STATE_THEM, ClassChange, LearnedClasses
 from yolojax.project.run_files import RunFiles
+from yolojax.project.tasks import USUAL_TOP, Kind, check_kind, kind_of_cfg, kind_of_data
 from yolojax.project.tile_settings import fitted_to_tiles, tiled_as, with_derived_tile
 from yolojax.project.trained import check_decoding, learned_cfg
-from yolojax.recipes import RECIPES
+from yolojax.recipes import recipes_for
 from yolojax.spec.network import Network
 from yolojax.spec.tiling import AUTO, Resolution
 
@@ -45,6 +53,8 @@ class Sources:
     adapt: bool = False
     tolerance: Tolerance = field(default_factory=Tolerance)
     weights_names: str | None = None
+    kind: Kind | None = None  # of the network, if the command takes only one
+    top: int | None = None  # in place of the `.data` file's
 
 
 def read_project_cfg(
@@ -52,8 +62,8 @@ def read_project_cfg(
 ) -> tuple[Cfg, list[str]]:
     """`read_edited_cfg`, and a check that the recipe that the cfg names exists."""
     cfg, written = read_edited_cfg(path, overrides, adaptation, problems)
-    if (name := cfg.network.graph.recipe) not in RECIPES:
-        fix = did_you_mean(name, RECIPES) or f"use {', '.join(RECIPES)}"
+    if (name := cfg.network.graph.recipe) not in (known := recipes_for(cfg.network.graph)):
+        fix = did_you_mean(name, known) or f"use {', '.join(known)}"
         raise refusal(
             cfg.sections[0].place("recipe"), f"{excerpt(f'recipe={name}')} is unknown", fix
         )
@@ -89,9 +99,15 @@ class Inputs:
         if sources.data:
             with self.problems.collecting():
                 self.data = read_datafile(sources.data, self.problems)
-        self._read_names()
+        kind = kind_of_cfg(sources.cfg) or sources.kind or kind_of_data(self.data)
+        check_kind(kind, sources.kind, sources.cfg or "")
+        self.classifies, self._sought = kind == "classifier", list[str]()
+        if self.classifies:
+            self._read_class_lists()
+        else:
+            self._read_names()
         self.learned = LearnedClasses(
-            sources.weights, sources.weights_names, self.problems, listener
+            sources.weights, sources.weights_names, self.problems, listener, not self.classifies
         )
         if sources.cfg:
             with self.problems.collecting():
@@ -102,6 +118,8 @@ class Inputs:
         is_own = training or self._names  # a run must not record names that its data never gave
         names = self._names if is_own else self.learned.default_names(count)
         self.names = names or numbered(count)
+        stated = self.data.count("top", self.problems) if self.data and self.classifies else None
+        self.top = min(sources.top or stated or USUAL_TOP, max(count, 1))
 
     @property
     def classes(self) -> int | None:
@@ -143,6 +161,10 @@ class Inputs:
     ) -> Dataset | None:
         if self.data is None or (path := self.locate(split)) is None:
             return None
+        if self.classifies and labelled and not self._sought:
+            if not (self.has("labels") or self.has("names")):
+                self.locate("labels")  # which reports it
+            return None
         self.settle_tiling()
         resolution = self.cfg.network.resolution if self.cfg else None
         scanner = self._scanner(path, resolution, training, self.problems)
@@ -164,11 +186,12 @@ class Inputs:
     ) -> Scanner:
         assert self.data
         homes, tolerance = [self.data.path], self.sources.tolerance
-        return Scanner(path, homes, self.classes, resolution, training, tolerance, problems)
+        sought = tuple(self._sought)
+        return Scanner(path, homes, self.classes, resolution, training, tolerance, problems, sought)
 
     def settle_tiling(self, resumed: RunFiles | None = None) -> None:
         """May replace `cfg`. Reading a list or the weights does this too, if nothing has yet."""
-        if self._is_tiling_settled or not self.cfg:
+        if self._is_tiling_settled or self.classifies or not self.cfg:
             return
         self._is_tiling_settled = True
         with self.problems.collecting():
@@ -195,12 +218,14 @@ class Inputs:
     def scoring_sets(self) -> tuple[Dataset | None, Dataset | None]:
         """The `valid` and `difficult` lists. As in Darknet, `train` can stand in for `valid`."""
         if self.data and not self.has("valid") and self.has("train"):
-            problem = "there is no valid key, so mAP measures the training images"
+            measure = "the accuracy" if self.classifies else "mAP"
+            problem = f"there is no valid key, so {measure} measures the training images"
             self.problems.warn(
                 Location(self.data.path), problem, "add valid = a list of held-out images"
             )
             return self.dataset("train"), None
-        return self.dataset("valid"), self.dataset("difficult") if self.has("difficult") else None
+        has_hard = self.has("difficult") and not self.classifies
+        return self.dataset("valid"), self.dataset("difficult") if has_hard else None
 
     def conclude(self) -> None:
         """Raise with every problem if there is an error, and otherwise pass the warnings on."""
@@ -254,7 +279,7 @@ class Inputs:
         trained = set(map(_identity, train.images))
         for image, position in zip(valid.images, valid.positions, strict=True):
             if _identity(image) in trained:
-                problem = f"{image} is in both train and valid, which flatters mAP"
+                problem = f"{image} is in both train and valid, which flatters the score"
                 where = Location(valid.source, position if os.path.isfile(valid.source) else None)
                 self.problems.warn(where, problem, "keep it in one", "in-both")
 
@@ -270,6 +295,23 @@ class Inputs:
                 self._counts[Location(path)] = len(self._names)
         if self.data and "classes" in self.data.counts:
             self._counts[self.data.entries["classes"].where] = self.data.counts["classes"]
+
+    def _read_class_lists(self) -> None:
+        """Paths are searched for the `labels`, and results show the `names`. Either can serve as
+        both. Darknet's own lists for ImageNet go on beyond `classes`."""
+        stated = self.data.counts.get("classes") if self.data else None
+        located = [self.locate(key) for key in ("labels", "names") if self.has(key)]
+        for path in dict.fromkeys(filter(None, [*located, self.sources.names])):
+            with self.problems.collecting():
+                names = read_names(path, self.problems)
+                if stated and len(names) > stated:
+                    problem = f"only the first {stated} of {len(names)} names are classes"
+                    self.problems.warn(Location(path), problem, "check the .data file's classes")
+                self._names, self._names_path = names[:stated], path
+                self._sought = self._sought or self._names
+                self._counts[Location(path)] = len(self._names)
+        if self.data and stated:
+            self._counts[self.data.entries["classes"].where] = stated
 
     def _folder_names(self) -> str | None:
         """Roboflow puts the names inside each split's folder."""
@@ -306,14 +348,14 @@ class Inputs:
     def _listed_images(self) -> int:
         with Problems().collecting():  # the scan reports a bad list
             if path := self.locate("train"):
-                return sum(not is_clutter(entry) for entry in list_entries(path))
+                entries = (class_entries if self.classifies else list_entries)(path)
+                return sum(not is_clutter(entry) for entry in entries)
         return 0
 
     def _check_class_counts(self) -> None:
         counts = dict(self._counts)
         if self.cfg:
-            graph = self.cfg.network.graph
-            counts[self.cfg.sections[max(graph.heads) + 1].place("classes")] = graph.classes
+            counts[self.cfg.classes_place()] = self.cfg.network.graph.classes
         if len(set(counts.values())) < 2:
             return
         problem = "the class counts differ: " + ", ".join(
@@ -337,14 +379,17 @@ class Inputs:
             (self.problems.error if training else self.problems.warn)(
                 where, "no image has a box", fix
             )
-        elif self.cfg:
+        elif self.cfg and not self.classifies:
             check_object_sizes(self.cfg.network, dataset, self.problems)
         if not (training and len(labels)):
             return
+        example = "image" if self.classifies else "box"
         for label in sorted(set(range(len(self.names))) - set(labels.tolist())):
-            problem = f"class {label} ({self.names[label]}) has no training box"
+            problem = f"class {label} ({self.names[label]}) has no training {example}"
             place = Location(self._names_path, label + 1) if self._names_path else where
             self.problems.warn(place, problem, "add examples or remove the class", "empty-class")
+        if self.classifies:
+            return
         self._check_labelimg_names(dataset)
         if self.cfg:
             self._check_crowding(dataset, self.cfg)

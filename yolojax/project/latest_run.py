@@ -13,6 +13,7 @@ from yolojax.formats.metrics import read_rows
 from yolojax.formats.outputs import write_json
 from yolojax.project.inputs import Sources
 from yolojax.project.run_files import RunFiles, backup_folder
+from yolojax.scoring.measures import measure_in
 
 NOTE = Path(".yolojax-run.json")
 VERSION = 1
@@ -79,12 +80,13 @@ def weights_of_run(files: RunFiles, listener: Listener) -> str:
     if not (weights := next(saved, None)):
         problem = "the run has saved no weights yet"
         raise refusal(str(files.weights("last")), problem, "pass --weights")
-    rows = [row for row in read_rows(files.metrics) if isinstance(row.get("map"), float)]
-    best = max(rows, key=lambda row: row["map"], default=None)
-    if best and best["map"] > rows[-1]["map"] and files.weights("best").exists():
+    key, *_, one = measure_in(rows := read_rows(files.metrics))
+    rows = [row for row in rows if isinstance(row.get(key), float)]
+    best = max(rows, key=lambda row: row[key], default=None)
+    if best and best[key] > rows[-1][key] and files.weights("best").exists():
         listener.note(
-            f"{files.weights('best')} scored higher: an mAP of {best['map']:.4f} at iteration"
-            f" {best['iteration']}, against {rows[-1]['map']:.4f} at {rows[-1]['iteration']}"
+            f"{files.weights('best')} scored higher: {one} of {best[key]:.4f} at iteration"
+            f" {best['iteration']}, against {rows[-1][key]:.4f} at {rows[-1]['iteration']}"
         )
     return str(weights)
 

@@ -65,9 +65,14 @@ class LearnedClasses:
     """As `stated` in a file, or else as saved beside the weights. Failing both, 80 are COCO's."""
 
     def __init__(
-        self, weights: str | None, stated: str | None, problems: Problems, listener: Listener
+        self,
+        weights: str | None,
+        stated: str | None,
+        problems: Problems,
+        listener: Listener,
+        could_be_coco: bool = True,
     ) -> None:
-        self._weights, self._stated = weights or "", stated
+        self._weights, self._stated, self._could_be_coco = weights or "", stated, could_be_coco
         self._problems, self._listener = problems, listener
         self._run = RunFiles.that_wrote(self._weights)
         self._path, self._is_guess_told = stated or str(self._run.names), False
@@ -111,13 +116,13 @@ class LearnedClasses:
         if not has_class_rows(network.graph):
             if weights.other_classes:
                 return None
-            problem = f"these weights learned {change}, and this cfg's heads cannot be rearranged"
+            problem = f"these weights learned {change}, and this cfg cannot rearrange them"
             raise refusal(self._weights, problem, "list the classes as they were learned")
         self._tell_guess()
         return change
 
     def _known(self, count: int) -> list[str]:
-        is_like_coco = self._weights and count == len(coco.NAMES)
+        is_like_coco = self._could_be_coco and self._weights and count == len(coco.NAMES)
         return self._recorded or list(coco.NAMES if is_like_coco else ())
 
     def _tell_guess(self) -> None:

@@ -4,6 +4,7 @@ A recipe has two halves. `Recipe` is what the host decides, and loads no JAX. `L
 happens inside the jitted steps.
 """
 
+from yolojax.recipes.classifiers import DarknetClassifierRecipe, TunedClassifierRecipe
 from yolojax.recipes.darknet import DarknetRecipe
 from yolojax.recipes.recipe import Recipe
 from yolojax.recipes.tuned import TunedRecipe
@@ -12,9 +13,17 @@ from yolojax.spec.tuned_keys import NEWEST_VERSION
 
 # By the value of `recipe` in `[net]`, which is the only place where a run stores its choice.
 RECIPES: dict[str, Recipe] = {"darknet": DarknetRecipe(), "tuned": TunedRecipe()}
+CLASSIFIER_RECIPES: dict[str, Recipe] = {
+    "darknet": DarknetClassifierRecipe(),
+    "tuned": TunedClassifierRecipe(),
+}
 # Of what the recipes do. A sweep stores it, so that all its trials stay comparable.
 VERSION = NEWEST_VERSION
 
 
+def recipes_for(graph: Graph) -> dict[str, Recipe]:
+    return CLASSIFIER_RECIPES if graph.classifies else RECIPES
+
+
 def recipe_of(graph: Graph) -> Recipe:
-    return RECIPES[graph.recipe]
+    return recipes_for(graph)[graph.recipe]

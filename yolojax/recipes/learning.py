@@ -1,7 +1,7 @@
 """What a recipe decides inside the jitted steps: the cost, its cotangents, and the update."""
 
 import abc
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import optax
@@ -30,6 +30,8 @@ class Attempt(NamedTuple):
 
 class Learning(abc.ABC):
     """Pure functions of traced arrays, apart from `validation_loss`."""
+
+    largest_delta: ClassVar[float | None] = None  # at the output of a `[connected]` layer
 
     @abc.abstractmethod
     def cost(self, attempt: Attempt) -> tuple[Float[Array, ""], list[Array]]:

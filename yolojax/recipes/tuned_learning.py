@@ -96,7 +96,7 @@ def _kernels(arrays: Params) -> Params:
 def _layer(name: str, graph: Graph) -> float:
     """The layer before a head has to learn the new data whatever it was loaded with."""
     index = split_name(name)[0]
-    return math.inf if index in map(graph.predictor, graph.heads) else index
+    return math.inf if index in graph.predictors else index
 
 
 def _caution(layers: np.ndarray, hyper: TunedHyper) -> Array:
@@ -108,7 +108,7 @@ def _caution(layers: np.ndarray, hyper: TunedHyper) -> Array:
 
 def _shaped(kernels: Stacks, sizes: Stacks, graph: Graph, hyper: TunedHyper, ops: Ops) -> Stacks:
     """`sizes` has what each kernel's step is scaled to."""
-    last = {array_name(graph.predictor(head), "kernel") for head in graph.heads}
+    last = {array_name(index, "kernel") for index in graph.predictors}
     matrices = ops.orthogonalised({
         names: stack.reshape(len(stack), -1, stack.shape[4])
         for names, stack in kernels.items()

@@ -35,6 +35,8 @@ def tailor(cfg: Cfg, draft: list[Section], train: Dataset, outset: Outset) -> li
         net.adjust("tuned_loaded", earlier.network.hyper.tuned.tuned_loaded)
     elif not (outset.iteration and "tuned_loaded" in net.entries):
         net.adjust("tuned_loaded", outset.loaded)
+    if cfg.network.graph.classifies:
+        return []
     counted = census(cfg.network, train)
     notes = _settle_length(cfg, net, counted.images, earlier, outset)
     return notes + _widen_augmentation(cfg, draft, counted)

@@ -9,17 +9,17 @@ from yolojax.report.mistakes import NOTHING
 from yolojax.report.review import Confusion
 
 MOST_CLASSES, MOST_RIVALS, MOST_ON_A_PHONE = 20, 6, 8
-_OTHERS = -2
+_OTHERS, _DETECTED = -2, "detected as"
 
 
-def overall_matrix(confusion: Confusion, names: Sequence[str]) -> Html:
+def overall_matrix(confusion: Confusion, names: Sequence[str], verb: str = _DETECTED) -> Html:
     """The classes with the most mistakes. The rest share a row and a column."""
     mistakes = collections.Counter[int]()
     for (true, detected), count in confusion.items():
         for label in {true, detected} - {NOTHING}:
             mistakes[label] += count * (true != detected)
     return _matrix(
-        confusion, sorted(label for label, _ in mistakes.most_common(MOST_CLASSES)), names
+        confusion, sorted(label for label, _ in mistakes.most_common(MOST_CLASSES)), names, verb
     )
 
 
@@ -66,13 +66,15 @@ def _shares(
     return tag("div", tag("h3", heading), tag("ul", *bars), class_="shares") if rows else Html()
 
 
-def _matrix(confusion: Confusion, labels: list[int], names: Sequence[str]) -> Html:
+def _matrix(confusion: Confusion, labels: list[int], names: Sequence[str], verb: str) -> Html:
     """Among the other classes, hits and confusions share one cell, which is therefore grey."""
     cells, kept = collections.Counter[tuple[int, int]](), {*labels, NOTHING}
     for true, detected in confusion:
         row, column = (label if label in kept else _OTHERS for label in (true, detected))
         cells[row, column] += confusion[true, detected]
-    order = [*labels, *[_OTHERS] * any(_OTHERS in cell for cell in cells), NOTHING]
+    # A detector can always miss, whereas a classifier nearly always answers.
+    order = [*labels, *(each for each in (_OTHERS, NOTHING) if any(each in cell for cell in cells))]
+    order += [NOTHING] * (verb == _DETECTED and NOTHING not in order)
     words = {label: names[label] for label in labels} | {_OTHERS: "others", NOTHING: "nothing"}
 
     def heading(label: int) -> Html:
@@ -87,22 +89,26 @@ def _matrix(confusion: Confusion, labels: list[int], names: Sequence[str]) -> Ht
             str(count),
             class_="wrong" if true != detected else "right" if true >= 0 else "mixed",
             style=f"--depth:{depth:.0%}",
-            title=f"{words[true]} detected as {words[detected]}",
+            title=f"{words[true]} {verb} {words[detected]}",
         )
 
-    head = tag("tr", tag("th", "true ↓  detected →", class_="corner"), *map(heading, order))
+    head = tag(
+        "tr",
+        tag("th", f"true ↓  {verb.removesuffix(' as')} →", class_="corner"),
+        *map(heading, order),
+    )
     rows = (tag("tr", heading(true), *(cell(true, other) for other in order)) for true in order)
     grid = tag("table", tag("thead", head), tag("tbody", *rows))
     if len(order) <= MOST_ON_A_PHONE:
         return tag("div", grid, class_="matrix large")
-    return join([tag("div", grid, class_="matrix"), _commonest(confusion, names)])
+    return join([tag("div", grid, class_="matrix"), _commonest(confusion, names, verb)])
 
 
-def _commonest(confusion: Confusion, names: Sequence[str]) -> Html:
+def _commonest(confusion: Confusion, names: Sequence[str], verb: str) -> Html:
     """In place of a matrix that a phone has no room for."""
     wrong = collections.Counter({cell: n for cell, n in confusion.items() if cell[0] != cell[1]})
     rows = (
         (*("nothing" if label == NOTHING else names[label] for label in cell), f"{count:,}")
         for cell, count in wrong.most_common(MOST_CLASSES)
     )
-    return tag("div", table(("True", "Detected as", "Times"), rows), class_="confusions")
+    return tag("div", table(("True", verb.capitalize(), "Times"), rows), class_="confusions")

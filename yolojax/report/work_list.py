@@ -25,7 +25,7 @@ REASONS = {
     UNSEEN: "misplaced box",
     CONFUSED: "wrong class",
 }
-_HEADINGS = (
+HEADINGS = (
     "suspicion", "reason", "file", "row", "image", "labelled", "detected", "score",
     "x", "y", "w", "h", "detail", "version",
 )  # fmt: skip
@@ -87,7 +87,7 @@ def work_list(suspects: np.ndarray, dataset: Dataset, names: Sequence[str]) -> l
 
 def write_work_list(path: Path, tasks: Sequence[Task]) -> None:
     """The box is the model's, as a label row would have it, or else the label's."""
-    rows: list[Sequence[object]] = [_HEADINGS]
+    rows: list[Sequence[object]] = [HEADINGS]
     for task in tasks:
         suspect = task.suspect
         box = (f"{value:.4f}" for value in suspect["box" if task.detected else "label_box"])

@@ -1,4 +1,4 @@
-"""How far the difference between two models' APs depends on which images they were scored on."""
+"""How far the difference between two models' scores depends on which images they were scored on."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -93,12 +93,7 @@ def differences(
     Each draw takes as many images again, with replacement, and the same ones for both models.
     """
     images = np.intersect1d(first.images, second.images)
-    weights = np.zeros((1 + DRAWS, max(first.images + second.images) + 1), np.uint8)
-    draws, weights[0, images] = np.random.default_rng(seed), 1
-    for row in weights[1:]:
-        row[images] = np.bincount(
-            draws.integers(len(images), size=len(images)), minlength=len(images)
-        )
+    weights = _drawn(images, max(first.images + second.images) + 1, seed)
     a, b = (record.average_precisions(weights, classes) for record in (first, second))
     present = np.flatnonzero(~np.isnan(a[0]))
     seen = first.images_with(classes)
@@ -107,6 +102,34 @@ def differences(
     drawn = np.maximum((~np.isnan(a)).sum(1), 1)
     a, b = (np.nansum(ap, 1) / drawn * len(present) / classes for ap in (a, b))
     return _difference(a, b, len(set().union(*seen))), each
+
+
+def accuracy_differences(
+    labels: np.ndarray, first: np.ndarray, second: np.ndarray, seed: int = 0
+) -> tuple[Difference, dict[int, Difference]]:
+    """As `differences`, from each image's class and whether either model was right about it."""
+    weights = _drawn(np.arange(len(labels)), len(labels), seed)
+
+    def among(images: np.ndarray) -> Difference:
+        total = weights[:, images].sum(1)
+        a, b = (
+            weights[:, images & right].sum(1) / np.where(total > 0, total, np.nan)
+            for right in (first, second)
+        )
+        return _difference(a, b, int(images.sum()))
+
+    return among(labels >= 0), {n: among(labels == n) for n in np.unique(labels).tolist()}
+
+
+def _drawn(images: np.ndarray, length: int, seed: int) -> np.ndarray:
+    """How often each image counts: once in the first row, and as it is drawn in the others."""
+    weights = np.zeros((1 + DRAWS, length), np.uint8)
+    draws, weights[0, images] = np.random.default_rng(seed), 1
+    for row in weights[1:]:
+        row[images] = np.bincount(
+            draws.integers(len(images), size=len(images)), minlength=len(images)
+        )
+    return weights
 
 
 def _difference(first: np.ndarray, second: np.ndarray, images: int) -> Difference:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
+from yolojax.spec.classifier import Connected, Ending
 from yolojax.spec.heads import Head
 from yolojax.spec.keys import Key, SpecError
 from yolojax.spec.layers import Convolutional, Layer, Shape, Tensor, absolute
@@ -50,8 +51,26 @@ class Graph:
         return {i: layer for i, layer in enumerate(self.layers) if isinstance(layer, Head)}
 
     @property
+    def endings(self) -> dict[int, Ending]:
+        """A classifier has these in place of heads."""
+        return {i: layer for i, layer in enumerate(self.layers) if isinstance(layer, Ending)}
+
+    @property
+    def classifies(self) -> bool:
+        return isinstance(self.layers[-1], Ending)
+
+    @property
+    def outputs(self) -> list[int]:
+        """The layers whose inputs are the network's results: the heads, or the first ending."""
+        return [*self.heads] or [min(self.endings)]
+
+    @property
+    def predictors(self) -> list[int]:
+        return [self.predictor(output) for output in self.outputs]
+
+    @property
     def classes(self) -> int:
-        return self.heads[max(self.heads)].classes
+        return next(x.classes for x in reversed(self.layers) if isinstance(x, Head | Ending))
 
     @property
     def frozen_below(self) -> int:
@@ -65,8 +84,8 @@ class Graph:
         return 2 * sum(1 < layer.groups == layer.filters for layer in spanning) > len(spanning)
 
     def predictor(self, head: int) -> int:
-        """The last convolution before a head, which is nearly always the layer before it."""
-        before = (i for i in range(head) if isinstance(self.layers[i], Convolutional))
+        """The last layer with a kernel before an output. A head nearly always follows it."""
+        before = (i for i in range(head) if isinstance(self.layers[i], Convolutional | Connected))
         return max(before, default=head)
 
     def owner(self, index: int) -> int:

@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, NamedTuple
 
+from yolojax.spec.classifier import ClassHyper
 from yolojax.spec.keys import Key
 from yolojax.spec.tuned_keys import TunedHyper
 
@@ -47,3 +48,4 @@ class Hyper(NamedTuple):
     B1: Annotated[float, Key("Adam's first-moment decay.", low=0, below=1)] = 0.9
     B2: Annotated[float, Key("Adam's second-moment decay.", low=0, below=1)] = 0.999
     eps: Annotated[float, Key("Adam's epsilon.", above=0)] = 1e-6
+    classifier: ClassHyper | None = None

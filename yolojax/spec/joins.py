@@ -58,9 +58,11 @@ class Shortcut(Combine):
     weights_normalization: Annotated[
         Literal["none", "relu", "avg_relu", "softmax"], Key("How the weights are made to sum to 1.")
     ] = "none"
+    any_size: bool = False  # not a key: Darknet's ResNet classifiers join layers of two sizes
 
     def shape(self, *inputs: Shape) -> Shape:
-        _require_one_size(inputs)
+        if not self.any_size:
+            _require_one_size(inputs)
         return inputs[0]
 
     def tensors(self, *inputs: Shape) -> tuple[Tensor, ...]:

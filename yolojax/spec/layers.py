@@ -44,7 +44,7 @@ class Tensor:
         return self.name in ("mean", "variance")
 
 
-def _norm_tensors(channels: int) -> tuple[Tensor, ...]:
+def norm_tensors(channels: int) -> tuple[Tensor, ...]:
     """In file order. Darknet starts the rolling variance at 0, not 1."""
     size = (channels,)
     return (
@@ -184,7 +184,7 @@ class Convolutional(Strided):
         depth = inputs[0].channels // self.groups
         spread = math.sqrt(2 / (self.size**2 * depth))
         kernel = Tensor("kernel", (self.size, self.size, depth, self.filters), spread=spread)
-        norm = _norm_tensors(self.filters)
+        norm = norm_tensors(self.filters)
         return (*norm, kernel) if self.batch_normalize else (norm[0], kernel)
 
     def flops(self, *inputs: Shape) -> int:
@@ -250,7 +250,7 @@ class Batchnorm(Layer):
     """Batch norm with no activation."""
 
     def tensors(self, *inputs: Shape) -> tuple[Tensor, ...]:
-        return _norm_tensors(inputs[0].channels)
+        return norm_tensors(inputs[0].channels)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,10 @@
 """Everything that a cfg says, and which class owns each section's keys."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from yolojax.spec import heads, joins, layers
+from yolojax.spec import classifier, heads, joins, layers
+from yolojax.spec.classifier import ClassHyper, Cropping
 from yolojax.spec.graph import Graph, Node
 from yolojax.spec.hyper import Hyper, RegionHyper, YoloHyper
 from yolojax.spec.layers import Tensor
@@ -14,7 +16,10 @@ from yolojax.spec.tuned_keys import TunedHyper, TunedSettings
 
 @dataclass(frozen=True)
 class Network:
-    """Changing `graph` recompiles; the rest is free unless it changes the batch's shape."""
+    """Changing `graph` recompiles; the rest is free unless it changes the batch's shape.
+
+    Only a classifier has `cropping`, which takes the place of `augmentation` and `sampling`.
+    """
 
     graph: Graph
     hyper: Hyper
@@ -25,6 +30,12 @@ class Network:
     suppression: Suppression
     tuned: TunedSettings
     tiling: Tiling
+    cropping: Cropping | None = None
+
+    @property
+    def panes(self) -> int:
+        """The most source images in one sample."""
+        return (self.cropping or self.augmentation).panes
 
     @property
     def resolution(self) -> Resolution:
@@ -43,7 +54,7 @@ class Network:
 
 @dataclass(frozen=True)
 class SectionKind:
-    """`inert` keys change nothing in a detector. `refused` keys would, unless they have the value
+    """`inert` keys change nothing. `refused` keys would, unless they have the value
     given for them (None: any value would)."""
 
     owners: tuple[type, ...]
@@ -55,13 +66,16 @@ def _off(names: str) -> dict[str, str | None]:
     return dict.fromkeys(names.split(), "0")
 
 
+_ALWAYS_INERT = (
+    "loss_scale", "augment_speed", "sequential_subdivisions", "seq_scales", "optimized_memory",
+    "workspace_size_limit_MB", "use_cuda_graph", "show_receptive_field", "max_chart_loss",
+    "contrastive_jit_flip", "contrastive_color", "try_fix_nan", "max_epochs",
+)  # fmt: skip
 _NET = SectionKind(
     (Batching, Graph, Schedule, Hyper, Augmentation, Tiling, TunedSettings, TunedHyper),
     inert=(
         "inputs", "angle", "aspect", "min_crop", "max_crop", "label_smooth_eps", "cutmix",
-        "loss_scale", "augment_speed", "sequential_subdivisions", "seq_scales", "optimized_memory",
-        "workspace_size_limit_MB", "use_cuda_graph", "show_receptive_field", "max_chart_loss",
-        "contrastive_jit_flip", "contrastive_color", "try_fix_nan", "max_epochs",
+        *_ALWAYS_INERT,
     ),
     refused={"time_steps": "1"} | _off(
         "track contrastive unsupervised dynamic_minibatch adversarial_lr attention"
@@ -69,6 +83,11 @@ _NET = SectionKind(
         " num_sigmas_reject_badlabels"
     ),
 )  # fmt: skip
+CLASSIFIER_NET = SectionKind(
+    (Batching, Graph, Schedule, Hyper, Cropping, ClassHyper, TunedSettings, TunedHyper),
+    inert=("inputs", "letter_box", "gaussian_noise", "mosaic_bound", *_ALWAYS_INERT),
+    refused=_NET.refused | {"tile": "off"},
+)
 _STREAMS = ("stream", "wait_stream")
 _TRACKING = (
     "track_history_size",
@@ -120,8 +139,14 @@ SECTION_KINDS = {
         ("absolute", "log", "sqrt", "mask_scale"),
         {"coords": "4", "tree": None, "map": None},
     ),
+    "connected": SectionKind((classifier.Connected,)),
+    "crop": SectionKind((classifier.Crop,)),
+    "softmax": SectionKind((classifier.Softmax,), refused={"tree": None, "spatial": "0"}),
+    "cost": SectionKind((classifier.Cost,), refused=_off("ratio")),
 }
 HEAD_SECTIONS = ("yolo", "Gaussian_yolo", "region")
+ENDING_SECTIONS = ("softmax", "cost")
+CLASSIFIER_SECTIONS = ("connected", "crop", *ENDING_SECTIONS)
 SECTION_ALIASES = {
     "network": "net",
     "conv": "convolutional",
@@ -129,9 +154,20 @@ SECTION_ALIASES = {
     "avg": "avgpool",
     "local_avg": "local_avgpool",
     "silence": "empty",
+    "conn": "connected",
+    "soft": "softmax",
 }
 UNSUPPORTED_SECTIONS = (
-    "connected", "conn", "local", "crop", "detection", "cost", "softmax", "soft", "contrastive",
-    "normalization", "lrn", "rnn", "gru", "lstm", "conv_lstm", "history", "crnn", "implicit",
-    "implicit_add", "implicit_mul",
+    "local", "detection", "contrastive", "normalization", "lrn", "rnn", "gru", "lstm", "conv_lstm",
+    "history", "crnn", "implicit", "implicit_add", "implicit_mul",
 )  # fmt: skip
+
+
+def is_classifier(sections: Iterable[str]) -> bool:
+    """From the names of a cfg's sections."""
+    names = set(sections)
+    return names.isdisjoint(HEAD_SECTIONS) and not names.isdisjoint(ENDING_SECTIONS)
+
+
+def kind_of(section: str, classifies: bool) -> SectionKind | None:
+    return CLASSIFIER_NET if classifies and section == "net" else SECTION_KINDS.get(section)

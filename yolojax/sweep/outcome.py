@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from yolojax.project.run_files import RunFiles
 from yolojax.sweep.plan import Sweep
-from yolojax.sweep.ranking import METRIC_NAMES, Standing, Trial, conclusions, has_winner, sign
+from yolojax.sweep.ranking import Standing, Trial, conclusions, has_winner, sign
 from yolojax.sweep.search import Search
 from yolojax.sweep.store import BEST_CFG
 from yolojax.sweep.tables import figure
@@ -53,6 +53,6 @@ def _weights(leader: Standing, sweep: Sweep, wins: bool) -> str:
     if len(leader.finished) == 1:
         return f"{text}, its only one."
     return (
-        f"{text}, which had the best {METRIC_NAMES[search.metric]} of its {len(leader.finished)}"
+        f"{text}, which had the best {search.metric_name} of its {len(leader.finished)}"
         f" seeds, {figure(trial.outcome.value)}; their mean is the fairer estimate."
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from yolojax.display.page import Html, figures, page, section, table, tag
 from yolojax.display.svg_chart import Axis, Colour, Point, Series, chart
-from yolojax.sweep.ranking import METRIC_NAMES, Standing, TrialResult, has_winner
+from yolojax.sweep.ranking import Standing, TrialResult, has_winner
 from yolojax.sweep.search import Choices, Search
 from yolojax.sweep.tables import figure, ranking, tally
 
@@ -25,7 +25,7 @@ def sweep_page(
     title: str, standings: Sequence[Standing], search: Search, findings: Sequence[str]
 ) -> str:
     trials = [trial for standing in standings for trial in standing.trials]
-    metric, scored = METRIC_NAMES[search.metric], [each for each in standings if each.values]
+    metric, scored = search.metric_name, [each for each in standings if each.values]
     wins = has_winner(standings, search.metric)
     tiles = [
         (
@@ -68,7 +68,7 @@ def _curves(standings: Sequence[Standing], search: Search) -> Html:
                     others.append(Series(name, curve, "grey", dots=len(curve) == 1, faint=True))
         return others + leaders
 
-    across, metric = Axis("iteration", 0), METRIC_NAMES[search.metric]
+    across, metric = Axis("iteration", 0), search.metric_name
     scores = chart(lines(lambda outcome: outcome.scores, True), across, Axis(metric))
     down = Axis("loss", high=_highest_sound_loss(standings), log=True)
     losses = chart(lines(lambda outcome: outcome.losses, False), across, down)
@@ -118,13 +118,13 @@ def _effect(scored: Sequence[Standing], search: Search, index: int) -> Html:
         places = sorted({x for x, _ in points})
         means = [(p, statistics.fmean(y for x, y in points if x == p)) for p in places]
         series.append(Series("mean", means, "red", dots=True, tips=[figure(y) for _, y in means]))
-    picture = chart(series, across, Axis(METRIC_NAMES[search.metric]), height=280)
+    picture = chart(series, across, Axis(search.metric_name), height=280)
     return tag("div", picture, key and tag("p", key, class_="note"))
 
 
 def _trials(standings: Sequence[Standing], search: Search) -> Html:
     trials = sorted((t for each in standings for t in each.trials), key=lambda t: t.number)
-    measures = "seed", METRIC_NAMES[search.metric], "iterations", "seconds", "state"
+    measures = "seed", search.metric_name, "iterations", "seconds", "state"
     rows = (
         (
             trial.folder,

@@ -13,9 +13,11 @@ from yolojax.cfg.sections import read_sections, render
 from yolojax.data.scans import Scans
 from yolojax.diagnostics import Diagnostic, InputError, Problems, refusal
 from yolojax.display.listener import Listener, NoRepeats
+from yolojax.inference.tasks import task_of
 from yolojax.project import downloads
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.recipes import recipe_of
+from yolojax.scoring.measures import MAP
 from yolojax.spec.network import HEAD_SECTIONS, SECTION_ALIASES, Network
 from yolojax.sweep.ranking import Trial
 from yolojax.sweep.search import FILE_KEYS, Choices, Dimension, Search, Setting
@@ -110,8 +112,8 @@ def _file_digest(path: str, _modified: float) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 
 
-def check_sweep(sweep: Sweep, listener: Listener) -> None:
-    """Raises one `InputError` with what is wrong in any setting."""
+def check_sweep(sweep: Sweep, listener: Listener) -> Sweep:
+    """Gives it its cfgs' measure. One `InputError` has what is wrong in any setting."""
     settings = _probes(sweep.search)
     networks: dict[Setting, Network] = {}
     errors: dict[str, Diagnostic] = {}
@@ -144,6 +146,12 @@ def check_sweep(sweep: Sweep, listener: Listener) -> None:
     ):
         problem = "the recipes' losses are on different scales"
         raise refusal("--metric val_loss", problem, "rank them by map or best_map")
+    measures = {task_of(network).measure for network in networks.values()}
+    if len(measures) > 1:
+        raise refusal("--cfg", "classifiers and detectors cannot be ranked together", "sweep each")
+    if sweep.search.measure not in (MAP, *measures):
+        raise refusal("--metric", "a detector has no top-1 accuracy", "use map or best_map")
+    return replace(sweep, search=replace(sweep.search, measure=measures.pop()))
 
 
 def _checked_network(sources: Sources, listener: Listener) -> Network:
@@ -201,7 +209,7 @@ def _refuse_inert_keys(search: Search, networks: dict[Setting, Network]) -> None
         for setting, network in networks.items():
             alike.setdefault((setting[:index], setting[index + 1 :]), set()).add(network)
         if all(len(group) == 1 for group in alike.values()):
-            fix = "remove it: a detector ignores the key there, or a later key replaces it"
+            fix = "remove it: this cfg ignores the key there, or a later key replaces it"
             raise refusal(dimension.where, problem, fix)
 
 

@@ -11,11 +11,6 @@ from yolojax.sweep.search import Metric, Search, Setting
 
 State = Literal["finished", "unfinished", "pruned", "failed"]
 
-METRIC_NAMES: dict[Metric, str] = {
-    "map": "mAP",
-    "best_map": "best mAP",
-    "val_loss": "validation loss",
-}
 # Student's t, two-sided at 95%, by degrees of freedom. Between entries the stricter one holds.
 _T95 = {1: 12.71, 2: 4.3, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 20: 2.09, 60: 2.0}
 

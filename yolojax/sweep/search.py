@@ -5,15 +5,18 @@ import math
 import re
 import typing
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
 from yolojax.diagnostics import Location, Problems, did_you_mean, excerpt, refusal
+from yolojax.scoring.measures import MAP, TOP1, Measure
 from yolojax.spec.keys import fields_of
-from yolojax.spec.network import HEAD_SECTIONS, SECTION_ALIASES, SECTION_KINDS
+from yolojax.spec.network import HEAD_SECTIONS, SECTION_ALIASES, SECTION_KINDS, kind_of
 
+# `map` stands for the task's measure, which is a classifier's `top1`.
 Metric = Literal["map", "best_map", "val_loss"]
+METRICS = (*typing.get_args(Metric), "top1", "best_top1")
 SamplerName = Literal["tpe", "random"]
 Setting = tuple[str, ...]  # a label from each dimension
 
@@ -97,6 +100,21 @@ class Search:
     seeds: int = 1
     sampler: SamplerName = "tpe"
     prune: bool | None = None
+    measure: Measure = MAP
+
+    @property
+    def metric_name(self) -> str:
+        names = {"map": self.measure.name, "best_map": f"best {self.measure.name}"}
+        return names.get(self.metric, "validation loss")
+
+    def ranked_by(self, name: str) -> "Search":
+        """By one of the `METRICS`."""
+        metric = typing.cast(Metric, name.replace(TOP1.key, MAP.key))
+        return replace(self, metric=metric, measure=MAP if metric == name else TOP1)
+
+    def column(self, metric: str) -> str:
+        """What `results.csv` calls it."""
+        return metric.replace(MAP.key, self.measure.key)
 
     @property
     def names(self) -> list[str]:
@@ -158,7 +176,8 @@ def key_type(key: str) -> object:
     kinds: Sequence[str] = [SECTION_ALIASES.get(section, section)]
     if section == "yolo" or section.isdecimal():
         kinds = HEAD_SECTIONS if section == "yolo" else [k for k in SECTION_KINDS if k != "net"]
-    owners = (o for kind in kinds if kind in SECTION_KINDS for o in SECTION_KINDS[kind].owners)
+    found = (kind_of(kind, classifies) for classifies in (False, True) for kind in kinds)
+    owners = (owner for kind in found if kind for owner in kind.owners)
     return next((fields_of(o)[name].type for o in owners if name in fields_of(o)), None)
 
 

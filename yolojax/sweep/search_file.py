@@ -11,9 +11,9 @@ from yolojax.formats.text import MIB, read_lines
 from yolojax.spec.keys import LARGEST_FLOAT
 from yolojax.sweep.search import (
     FILE_KEYS,
+    METRICS,
     MOST_SEEDS,
     Dimension,
-    Metric,
     Range,
     SamplerName,
     Search,
@@ -41,7 +41,7 @@ def _one_of(words: tuple[str, ...]) -> tuple[Callable[[Any], bool], str]:
 
 
 _OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "metric": _one_of(get_args(Metric)),
+    "metric": _one_of(METRICS),
     "sampler": _one_of(get_args(SamplerName)),
     "trials": (lambda v: type(v) is int and _is_number(v) and v > 0, "a whole number above 0"),
     "seeds": (lambda v: type(v) is int and 0 < v <= MOST_SEEDS, f"from 1 to {MOST_SEEDS}"),
@@ -72,7 +72,8 @@ def read_search(path: str, problems: Problems) -> Search:
     for names, value in _entries(table):
         with problems.collecting():
             dimensions.append(_dimension(".".join(names), value, place(*names), problems))
-    return Search(dimensions=tuple(dimensions), **options)
+    metric = options.pop("metric", "map")
+    return Search(dimensions=tuple(dimensions), **options).ranked_by(metric)
 
 
 def _check_extent(path: str, lines: list[str]) -> None:

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 
 from yolojax.formats.spreadsheet import csv_text
-from yolojax.sweep.ranking import METRIC_NAMES, Standing, Trial
+from yolojax.sweep.ranking import Standing, Trial
 from yolojax.sweep.search import Search, bracketed
 
 VERSION = 1
@@ -22,7 +22,7 @@ def tally(trials: Sequence[Trial]) -> str:
 def ranking(standings: Sequence[Standing], search: Search) -> list[list[str]]:
     """The headings, and a row for each setting."""
     repeated = any(len(standing.trials) > 1 for standing in standings)
-    metric = METRIC_NAMES[search.metric]
+    metric = search.metric_name
     figures = [f"mean {metric}", "spread"] if repeated else [metric]
     rows = [["rank", *search.names, *figures, "trials", "state"]]
     for place, standing in enumerate(standings, 1):
@@ -39,9 +39,12 @@ def results_csv(standings: Sequence[Standing], search: Search) -> str:
     """A row for each trial, best setting first."""
     measures = ("map", "best_map", "val_loss", "iterations", "seconds")
     about = ("rank", "metric", "mean", "spread", "folder", "cause", "version")
-    rows: list[Sequence[object]] = [["trial", "state", *search.keys, "seed", *measures, *about]]
+    rows: list[Sequence[object]] = [
+        ["trial", "state", *search.keys, "seed", *map(search.column, measures), *about]
+    ]
     for place, standing in enumerate(standings, 1):
-        merit = place if standing.values else None, search.metric, standing.mean, standing.spread
+        rank, metric = place if standing.values else None, search.column(search.metric)
+        merit = rank, metric, standing.mean, standing.spread
         values = [bracketed(value) for value in search.assignments(standing.setting).values()]
         for trial in standing.trials:
             figures = (getattr(trial.outcome, name) for name in measures)

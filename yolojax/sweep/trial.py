@@ -16,7 +16,7 @@ from yolojax.formats.metrics import History, read_rows
 from yolojax.runtime.compute import Auto
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.signals import StopRequest
-from yolojax.scoring.darknet_map import Score
+from yolojax.scoring.measures import AnyScore, headline_of
 from yolojax.spec.settings import Precision
 from yolojax.sweep.ranking import Trial, TrialResult
 from yolojax.sweep.search import Metric
@@ -51,9 +51,9 @@ class _Watcher(Listener):
         self._done = report.iteration
         next(self._bar, None)
 
-    def score(self, score: Score, names: Sequence[str]) -> None:
-        self._best = max(self._best, score.map)
-        values = {"map": score.map, "best_map": self._best, "val_loss": score.loss or 0.0}
+    def score(self, score: AnyScore, names: Sequence[str]) -> None:
+        self._best = max(self._best, headline := headline_of(score)[1])
+        values = {"map": headline, "best_map": self._best, "val_loss": score.loss or 0.0}
         self._value = values[self.study.search.metric]
 
     def has_seen_enough(self) -> bool:
@@ -135,7 +135,7 @@ class Runner:
 def _ending(plan: Plan, warning: Diagnostic | None) -> TrialResult:
     """Training survives a failed evaluation or log with a `warning`, but has no result then."""
     last = (read_rows(plan.files.metrics) or [{}])[-1]
-    if "map" in last:
+    if plan.task.measure.key in last:
         return TrialResult(state="finished" if last["iteration"] == plan.last else "pruned")
     if (
         warning
@@ -150,7 +150,9 @@ def _ending(plan: Plan, warning: Diagnostic | None) -> TrialResult:
 def _measured(outcome: TrialResult, plan: Plan, metric: Metric) -> TrialResult:
     """From the metrics file, which also covers what earlier workers did of the trial."""
     history = History(plan.files.metrics, read_rows(plan.files.metrics))
-    scored = [row for row in history.rows if row.get("map") is not None]
+    scored = [row for row in history.rows if row.get(plan.task.measure.key) is not None]
+    for row in scored:
+        row["map"] = row[plan.task.measure.key]
     for row, best in zip(
         scored, itertools.accumulate((r["map"] for r in scored), max), strict=True
     ):

@@ -11,7 +11,7 @@ from yolojax.formats.outputs import write_text
 from yolojax.project.run_files import RunFiles
 from yolojax.sweep.outcome import best_trial, findings, progress
 from yolojax.sweep.page import sweep_page
-from yolojax.sweep.ranking import METRIC_NAMES, Standing, Trial, TrialResult, rank
+from yolojax.sweep.ranking import Standing, Trial, TrialResult, rank
 from yolojax.sweep.store import BEST_CFG, PAGE, RESULTS
 from yolojax.sweep.study import Study
 from yolojax.sweep.tables import figure, results_csv
@@ -84,7 +84,7 @@ class Worker:
         )
 
     def _conclude(self, trial: Trial, outcome: TrialResult) -> None:
-        result = outcome.cause or f"{METRIC_NAMES[self.search.metric]} {figure(outcome.value)}"
+        result = outcome.cause or f"{self.search.metric_name} {figure(outcome.value)}"
         self.listener.note(
             f"Trial {trial.number} {outcome.state} at iteration {outcome.iterations},"
             f" after {outcome.seconds:.0f} s: {result}"

@@ -4,19 +4,17 @@ import contextlib
 import itertools
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jax import Array
 
-from yolojax.data.augment import paint
-from yolojax.data.choices import Choices, Chooser
 from yolojax.data.library import Library
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.memory import off_the_heap
 from yolojax.runtime.pipeline import map_ahead
 from yolojax.runtime.pool import ImagePool
-from yolojax.training.rendering import Look, numbers_for, render
+from yolojax.training.painters import Painter
 
 BATCHES_AHEAD = 2
 
@@ -46,7 +44,7 @@ class HostSource:
     `slots` has the batch's leading axes, and gives each image's place in the whole iteration.
     """
 
-    chooser: Chooser
+    painter: Painter
     library: Library
     slots: np.ndarray
     workers: int
@@ -59,34 +57,34 @@ class HostSource:
         )
 
     def batches(self, iterations: range) -> Generator[Batch, None, None]:
-        count, jobs = self.slots.size, self._jobs(iterations)
+        count, jobs = -(-self.slots.size // self.painter.samples_per_job), self._jobs(iterations)
         filled = map_ahead(lambda job: self._fill(*job), jobs, BATCHES_AHEAD * count, self.workers)
         with contextlib.closing(filled):
             for batch in itertools.islice(filled, count - 1, None, count):
                 yield Batch(*(part.reshape(*self.slots.shape, *part.shape[1:]) for part in batch))
 
-    def _jobs(self, iterations: range) -> Iterator[tuple[np.ndarray, Choices, int, int]]:
+    def _jobs(self, iterations: range) -> Iterator[tuple[np.ndarray, Any, int, slice]]:
+        chooser, step = self.painter.chooser, self.painter.samples_per_job
         for iteration in iterations:
-            choices = self.chooser.choose(iteration, self.slots.ravel())
-            shape = self.slots.size, *choices.size, self.chooser.network.graph.channels
+            choices = chooser.choose(iteration, self.slots.ravel())
+            shape = self.slots.size, *choices.size, chooser.network.graph.channels
             images = off_the_heap(shape, np.dtype(np.uint8))
-            yield from ((images, choices, iteration, row) for row in range(self.slots.size))
+            for first in range(0, self.slots.size, step):
+                yield images, choices, iteration, slice(first, first + step)
 
     def _fill(
-        self, images: np.ndarray, choices: Choices, iteration: int, row: int
+        self, images: np.ndarray, choices: Any, iteration: int, rows: slice
     ) -> tuple[np.ndarray, np.ndarray]:
-        own, place, lost = choices, row, set[int]()
+        own, places, lost = choices, rows, set[int]()
         while True:
-            wanted = [image for image in own.panes.image[place].tolist() if image >= 0]
+            wanted = [image for image in own.panes.image[places].ravel().tolist() if image >= 0]
             read = {image: p for image in wanted if (p := self.library.read(image)) is not None}
             if read.keys() == set(wanted):
                 break
             lost |= set(wanted) - read.keys()
-            own, place = self.chooser.choose(iteration, self.slots.ravel()[[row]], lost), 0
-            choices.truths[row] = own.truths[0]
-        sources = [read[image] for image in wanted]
-        settings = self.chooser.network.augmentation
-        images[row] = paint(own, place, sources, settings, self.library.mean)
+            own = self.painter.chooser.choose(iteration, self.slots.ravel()[rows], lost)
+            choices.truths[rows], places = own.truths, slice(0, len(own.truths))
+        images[rows] = self.painter.on_host(own, places, read, self.library)
         return images, choices.truths
 
 
@@ -94,7 +92,7 @@ class HostSource:
 class DeviceSource:
     """Augments in a jitted function. The host only draws, and decodes what the pool cannot keep."""
 
-    chooser: Chooser
+    painter: Painter
     library: Library
     slots: np.ndarray
     machine: Machine
@@ -110,26 +108,24 @@ class DeviceSource:
         )
 
     def batches(self, iterations: range) -> Generator[Batch, None, None]:
-        network, machine = self.chooser.network, self.machine.local()
-        look = Look.of(network.augmentation, network.graph.channels)
+        machine = self.machine.local()
 
         def shaped(rows: np.ndarray) -> np.ndarray:
             return rows.reshape(*self.slots.shape, *rows.shape[1:])
 
+        def send(rows: np.ndarray) -> Array | np.ndarray:
+            return machine.send(shaped(rows), 1)
+
         with contextlib.closing(self._with_images(iterations, set())) as ready:
             for choices in ready:
-                numbers = machine.send(
-                    shaped(numbers_for(choices, self.pool, self.library.sizes)), 1
-                )
-                spared = machine.send(shaped(choices.panes.spared), 1) if look.blur else None
-                images = render(look, choices.size, self.pool.words, numbers, spared)
+                images = self.painter.on_device(choices, self.pool, self.library.sizes, send)
                 yield Batch(images, shaped(choices.truths))
 
-    def _with_images(self, iterations: range, lost: set[int]) -> Generator[Choices, None, None]:
+    def _with_images(self, iterations: range, lost: set[int]) -> Generator[Any, None, None]:
         """Each iteration's choices, once all of its images are in the pool."""
-        slots, avoided = self.slots.ravel(), lost | self.pool.lost
-        drawn = zip(iterations, self.chooser.in_turn(iterations, slots, avoided), strict=True)
-        at_hand = self.chooser.stage.at_hand
+        chooser, slots, avoided = self.painter.chooser, self.slots.ravel(), lost | self.pool.lost
+        drawn = zip(iterations, chooser.in_turn(iterations, slots, avoided), strict=True)
+        at_hand = chooser.stage.at_hand
         groups = (((n, own), at_hand(n, own.panes.image.ravel(), avoided)) for n, own in drawn)
         sent = self.pool.stream(groups, self.library.read, self.library.read_into)
         for (iteration, choices), unread in sent:

@@ -1,4 +1,4 @@
-"""The loss and mAP chart. It is drawn directly: a plotting library takes as long as a short run."""
+"""The chart of loss and score. It is drawn directly, since a plotting library is slow to load."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 from yolojax.display.draw import font_of, write_picture
 from yolojax.display.svg_chart import Axis, Scale
 from yolojax.formats.metrics import History
+from yolojax.scoring.measures import measure_in
 
 Rgb = tuple[int, int, int]
 
@@ -65,7 +66,8 @@ class _Canvas:
 
 def write_chart(path: Path, history: History, title: str, max_batches: int) -> None:
     canvas = _Canvas(Scale(Axis("", 0, max_batches), [], _LEFT, _RIGHT))
-    losses, validation, scores = map(history.series, ("loss", "val_loss", "map"))
+    measure = measure_in(history.rows)
+    losses, validation, scores = map(history.series, ("loss", "val_loss", measure.key))
     positive = [value for value in losses[1] + validation[1] if value > 0]
     down = Scale(Axis("", high=history.loss_ceiling(), log=True), positive, _BOTTOM, _TOP)
     canvas.grid(down)
@@ -80,7 +82,7 @@ def write_chart(path: Path, history: History, title: str, max_batches: int) -> N
         canvas.curve(scores, right, _MAP, dots=True)
         for value in right.ticks():
             canvas.text(_RIGHT + 8, right(value), f"{value:.1f}", _MAP, "lm")
-        label = f"mAP (last {scores[1][-1]:.3f}, best {max(scores[1]):.3f})"
+        label = f"{measure.name} (last {scores[1][-1]:.3f}, best {max(scores[1]):.3f})"
         canvas.text(_RIGHT, _TOP - 12, label, _MAP, "rm")
     middle = (_LEFT + _RIGHT) / 2
     canvas.text(

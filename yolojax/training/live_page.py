@@ -9,7 +9,7 @@ from yolojax.display.darknet_lines import IterationFigures
 from yolojax.display.page import Html, figures, join, page, section, table, tag
 from yolojax.display.svg_chart import Axis, Point, Series, chart, thinned
 from yolojax.formats.metrics import History
-from yolojax.scoring.darknet_map import Score
+from yolojax.scoring.measures import AnyScore, class_table, measure_in
 
 MOST_POINTS = 600
 SECONDS_PER_UPDATE = 2.0
@@ -51,7 +51,7 @@ class LivePage:
     max_batches: int
     history: History
     latest: IterationFigures | None = None
-    score: Score | None = None
+    score: AnyScore | None = None
     _ending: str = ""
     _ended: threading.Event = field(default_factory=threading.Event)
     _watched_at: float | None = None
@@ -85,10 +85,13 @@ class LivePage:
             "p", ending or "The run is training.", id="state", data_ended=bool(ending) and 1
         )
         across = Axis("iteration", 0, self.max_batches)
-        scores = Series("", _thinned(*self.history.series("map")), "red", dots=True)
+        measure = measure_in(self.history.rows)
+        scores = Series("", _thinned(*self.history.series(measure.key)), "red", dots=True)
         charts = [self._losses(across)]
         if scores.points:
-            charts.append(section("mAP", "", chart([scores], across, Axis("mAP", 0, 1))))
+            charts.append(
+                section(measure.title, "", chart([scores], across, Axis(measure.name, 0, 1)))
+            )
         return join([
             tag("h1", self.title), state, figures(self._figures(bool(ending))),
             tag("div", *charts, class_="columns"), self._classes(),
@@ -113,21 +116,22 @@ class LivePage:
                 ("Images/s", f"{latest.images_per_second:.1f}"),
                 *[("Time left", latest.time_left)] * (not has_ended),
             ]
-        if scores := self.history.series("map")[1]:
-            pairs += [("mAP", f"{scores[-1]:.3f}"), ("Best mAP", f"{max(scores):.3f}")]
+        measure = measure_in(self.history.rows)
+        if scores := self.history.series(measure.key)[1]:
+            pairs += [
+                (measure.title, f"{scores[-1]:.3f}"),
+                (f"Best {measure.name}", f"{max(scores):.3f}"),
+            ]
         return pairs
 
     def _classes(self) -> str:
         if not (score := self.score):
             return ""
-        rows = (
-            (name, f"{ap:.3f}", f"{tally.precision:.2f}", f"{tally.recall:.2f}")
-            for name, ap, tally in zip(self.names, score.ap, score.tallies, strict=True)
-        )
-        note = f"At iteration {max(self.history.series('map')[0], default=0):,}."
-        return section(
-            "Latest evaluation", note, table(("Class", "AP", "Precision", "Recall"), rows)
-        )
+        headings, cells = class_table(score)
+        rows = ((name, *row) for name, row in zip(self.names, cells, strict=True))
+        scored, _ = self.history.series(measure_in(self.history.rows).key)
+        note = f"At iteration {max(scored, default=0):,}."
+        return section("Latest evaluation", note, table(("Class", *headings), rows))
 
 
 def _thinned(iterations: list[int], values: list[float]) -> list[Point]:

@@ -22,6 +22,7 @@ from yolojax.runtime.cluster import StopVote, noticing_losses
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.server import Address, serving
 from yolojax.runtime.signals import Interrupted, StopRequest, Terminated, stop_requests
+from yolojax.scoring.measures import metrics_of
 from yolojax.spec.settings import Size
 from yolojax.training import foresight
 from yolojax.training.agreement import check_agreement
@@ -98,6 +99,7 @@ def _evaluator(
         with_loss=True,
         staying_bytes=staying,
         room_bytes=room,
+        top=plan.top,
     )
 
 
@@ -253,6 +255,7 @@ class _Run:
             seconds=seconds,
             images_per_update=self.learner.network.batching.images,
             pace=self.pacer.pace,
+            epochs=self.plan.epochs_at(iteration),
         )
         self.listener.iteration(self.live.latest)
 
@@ -269,8 +272,8 @@ class _Run:
             score = self.evaluator.evaluate(
                 self.learner.state.variables, until_stopped(len(self.evaluator.valid))
             )
-            metrics = self.plan.task.metrics(score)
-            headline = metrics[self.plan.task.headline]
+            metrics = metrics_of(score)
+            headline = metrics[self.plan.task.measure.key]
             if headline >= (self.progress.best_map or 0) or self.saver.has_lost_best:
                 self.progress = replace(self.progress, best_map=headline)
                 self.saver.save_best(self.progress)
@@ -284,7 +287,8 @@ class _Run:
         final = self._save_final()
         if (done := self.progress.iteration) < self.plan.last:
             best, score = self.saver.files.weights("best"), max(self.scores, default=0)
-            advice = f". For the best mAP, {score:.4f}, use --weights {best}" * best.exists()
+            name = self.plan.task.measure.name
+            advice = f". For the best {name}, {score:.4f}, use --weights {best}" * best.exists()
             self.listener.note(f"Stopped early, at iteration {done}{advice}")
         elif self.evaluator:
             self._evaluate()

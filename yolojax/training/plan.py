@@ -31,7 +31,7 @@ FEWEST_ITERATIONS_PER_MAP = 100
 
 @dataclass(frozen=True)
 class Plan:
-    """`valid` is None unless mAP is wanted. `history` is the metrics so far."""
+    """`valid` is None unless scoring is wanted. `history` is the metrics so far."""
 
     options: TrainingOptions
     cfg: Cfg
@@ -43,6 +43,7 @@ class Plan:
     files: RunFiles
     start: StartPoint
     history: list[Record]
+    top: int = 1  # the k of a classifier's top-k accuracy
 
     @property
     def recipe(self) -> Recipe:
@@ -59,6 +60,11 @@ class Plan:
     @functools.cached_property
     def _epoch(self) -> int:
         return census(self.cfg.network, self.train).images
+
+    def epochs_at(self, iteration: int) -> float | None:
+        """For a classifier, whose lines say it."""
+        seen = iteration * self.cfg.network.batching.images
+        return seen / self._epoch if self.cfg.network.graph.classifies else None
 
     def scores_at(self, iteration: int) -> bool:
         """Darknet's rule, but counted from iteration 0, so that a resume changes nothing."""
@@ -81,13 +87,15 @@ class Plan:
     def score_owed(self) -> bool:
         """The run was stopped between a save and the evaluation after it."""
         done = self.start.progress.iteration
-        scored = any(row["iteration"] == done and self.task.headline in row for row in self.history)
+        scored = any(
+            row["iteration"] == done and self.task.measure.key in row for row in self.history
+        )
         return self.start.in_place and self.scores_at(done) and not scored
 
     @property
     def scores(self) -> list[float]:
         """The headline metric, such as mAP, of each evaluation so far."""
-        name = self.task.headline
+        name = self.task.measure.key
         return [row[name] for row in self.history if row.get(name) is not None]
 
     def has_stalled(self, scores: list[float]) -> bool:
@@ -148,7 +156,7 @@ def plan_training(options: TrainingOptions, listener: Listener, scans: Scans | N
         # The best weights stay in place, so only a better score may replace them.
         scores = [
             start.progress.best_map,
-            *(row.get(task_of(cfg.network).headline) for row in rows),
+            *(row.get(task_of(cfg.network).measure.key) for row in rows),
         ]
         best = max(filter(None, scores), default=None)
         start = replace(start, progress=replace(start.progress, best_map=best))
@@ -164,6 +172,7 @@ def plan_training(options: TrainingOptions, listener: Listener, scans: Scans | N
         files,
         start,
         rows,
+        inputs.top,
     )
     if start.saved and options.compute.precision == "auto":
         return plan.with_precision(start.saved.checkpoint.origin.precision)

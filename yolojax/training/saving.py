@@ -15,7 +15,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from yolojax.diagnostics import Diagnostic, InputError, Location
-from yolojax.display.draw import contact_sheet, draw_boxes, write_picture
+from yolojax.display.draw import contact_sheet, draw_boxes, draw_classes, write_picture
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.checkpoint import Checkpoint, Progress, write_checkpoint
@@ -274,7 +274,10 @@ class Saver:
         for pixels, rows in zip(images, truths, strict=True):
             rows = rows[rows[:, 3] > 0]
             labels = rows[:, 0].astype(int).tolist()
-            pictures.append(draw_boxes(pixels, rows[:, 1:], labels, self.plan.names))
+            if self.plan.train.is_classified:
+                pictures.append(draw_classes(pixels, labels, self.plan.names, rows[:, 3].tolist()))
+            else:
+                pictures.append(draw_boxes(pixels, rows[:, 1:], labels, self.plan.names))
         with self.surviving("saving the augmented images"):
             write_picture(path, contact_sheet(pictures, math.ceil(math.sqrt(len(pictures)))))
             self.listener.note(f"Saved {path}")

@@ -83,6 +83,8 @@ def from_scratch(network: Network, seed: int, advice: str = "") -> StartPoint:
 
 def _advice(cfg: Cfg) -> str:
     from_recipe = recipe_of(cfg.network.graph).advice_from_scratch(cfg.network.graph)
+    if cfg.network.graph.classifies:
+        return from_recipe
     advice = ". ".join(filter(None, (from_recipe, "A pretrained backbone would help")))
     if backbone := backbone_for(cfg.network):
         return f"{advice}: add --weights {backbone}, which downloads by itself"
@@ -104,9 +106,11 @@ def _from_weights(path: str, cfg: Cfg, options: TrainingOptions, inputs: Inputs)
     elif change:
         weights, iteration = for_new_classes(weights, network, change, where, problems), 0
     elif weights.other_classes:
+        fresh = "the convolutions before the heads start"
+        fresh = "the last layer starts" if network.graph.classifies else fresh
         problem = (
             f"made for {weights.other_classes} classes, not {network.graph.classes}:"
-            " the convolutions before the heads start fresh, at iteration 0"
+            f" {fresh} fresh, at iteration 0"
         )
         problems.warn(where, problem, f"to keep the classes that they know, {STATE_THEM}")
         iteration = 0
@@ -121,7 +125,8 @@ def for_new_classes(
     weights: Weights, network: Network, change: ClassChange, where: Location, problems: Problems
 ) -> Weights:
     """The heads keep what they can. A new class starts as unlikely as any other would by chance."""
-    problem = f"these weights learned {change}: their boxes and objectness are kept"
+    kept = "layers" if network.graph.classifies else "boxes and objectness"
+    problem = f"these weights learned {change}: their {kept} are kept"
     if known := len(change.wanted) - len(change.new):
         problem += f", with {known} class{'es' * (known > 1)} matched by name"
     problem += f"; {listed(change.new)} will start fresh" * bool(change.new)

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Hashable
 
-from yolojax.data.choices import Chooser
 from yolojax.data.image_cache import ImageCache
 from yolojax.data.library import Library, held_sizes
 from yolojax.data.visits import Visits
@@ -14,6 +13,7 @@ from yolojax.runtime.devices import Machine
 from yolojax.runtime.pool import ImagePool, PoolNeeds
 from yolojax.training.batches import BatchSource, DeviceSource, HostSource
 from yolojax.training.memory import Fit
+from yolojax.training.painters import painter_of
 from yolojax.training.plan import Plan
 from yolojax.training.reuse import Reuse
 
@@ -29,7 +29,7 @@ class Supply:
         self._plan, self._machine, self._listener, self._reuse = plan, machine, listener, reuse
         network = plan.cfg.network
         self._sizes = held_sizes(network, plan.train)
-        panes = network.batching.images // machine.processes * network.augmentation.panes
+        panes = network.batching.images // machine.processes * network.panes
         self._visited = Visits(network, plan.train, self._sizes).most if network.tiling.size else 0
         self._needs = PoolNeeds.of(self._sizes, self._visited or panes)
         # Another network may need the memory that an earlier one left to the pool.
@@ -60,17 +60,17 @@ class Supply:
         library = functools.partial(
             Library, plan.train, self._sizes, warn=self._listener.warn, most_lost_percent=most_lost
         )
-        chooser = Chooser(
+        painter = painter_of(
             fit.cfg.network, plan.recipe, plan.train, self._sizes, plan.start.progress.seed
         )
         if machine.loader == "host" or not self._has_room(fit):
-            return HostSource(chooser, library(cache, recent=self._visited), slots, machine.workers)
+            return HostSource(painter, library(cache, recent=self._visited), slots, machine.workers)
         # Images that stay on the device need no place in the host's cache, and on a CPU the pool
         # takes that cache's memory.
         uncached = library(ImageCache(0, *reading))
         pool = self._reuse.get("pool", self._key, lambda: self._filled_pool(fit, uncached))
         passing = uncached if machine.on_cpu else library(cache)
-        return DeviceSource(chooser, passing, slots, machine, pool)
+        return DeviceSource(painter, passing, slots, machine, pool)
 
     def scoring_bytes(self, fit: Fit) -> tuple[int, int]:
         """What the validation images may take of each device: those that stay, and all."""

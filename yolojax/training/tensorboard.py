@@ -13,6 +13,8 @@ _TAGS = {
     "rate": "train/rate",
     "seconds": "train/seconds",
     "map": "valid/map",
+    "top1": "valid/top1",
+    "topk": "valid/topk",
     "val_loss": "valid/loss",
 }
 

@@ -1,0 +1,106 @@
+"""A classifier's data set: a folder for each class, perhaps within a folder for each split."""
+
+import collections
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from yolojax.data.path_classes import WHOLE_IMAGE
+from yolojax.diagnostics import Location, Problems, refusal
+from yolojax.formats.class_names import listed
+from yolojax.formats.datafile import read_names
+from yolojax.importing.collection import Collection, Item
+from yolojax.importing.survey import Survey, split_named
+
+_UNLISTABLE = re.compile(r"[\x00-\x1f\\/\ufeff\ud800-\udfff]")
+
+
+class _Found(NamedTuple):
+    image: str
+    split: str | None
+    folder: str | None  # that of its class
+
+
+def folder_name(name: str) -> str:
+    """As far as a list and a file of names can hold it."""
+    return _UNLISTABLE.sub("_", name).strip().lstrip(".") or "_"
+
+
+def class_folders(survey: Survey) -> set[str]:
+    return {found.folder for found in _sorted_out(survey) if found.folder}
+
+
+def collect_classes(paths: Sequence[str], collection: Collection) -> None:
+    survey, problems = collection.survey, collection.problems
+    if not (folders := class_folders(survey)):
+        problem = f"found {len(survey.images)} images, and none in a folder of its class"
+        raise refusal(survey.root, problem, "make a folder for each class, with its images in it")
+    names = {folder: folder_name(folder) for folder in sorted(folders)}
+    for name, count in collections.Counter(names.values()).items():
+        if count > 1:
+            problem = f"{count} folders would give the class {name}"
+            problems.error(Location(survey.root), problem, "rename or join them")
+    collection.names = collection.names or _in_order(list(names.values()), collection)
+    collection.is_classified = True
+    for image, split, folder in _sorted_out(survey):
+        where = Location(image)
+        if folder is None:
+            problem = "the image is in no class's folder, and is left out"
+            problems.warn(where, problem, "move it into one", "no-class")
+        elif (label := collection.label_of(names[folder], where)) is not None:
+            collection.items.append(
+                Item(image, where, split, rows=[(where, (label, *WHOLE_IMAGE))])
+            )
+
+
+def _in_order(names: list[str], collection: Collection) -> list[str]:
+    """That of the data set's own list of them, or else the alphabet's."""
+    for path in collection.survey.ending(f"{os.sep}labels.txt", ".names", f"{os.sep}classes.txt"):
+        with (ignored := Problems()).collecting():
+            if sorted(own := read_names(path, ignored)) == sorted(names):
+                return own
+    collection.notes.append(f"Took the classes from the folders: {listed(names)}")
+    return names
+
+
+def _sorted_out(survey: Survey) -> Iterator[_Found]:
+    root = survey.root if survey.images and _is_within(survey) else _common(survey.images)
+    parts = {image: os.path.relpath(image, root).split(os.sep)[:-1] for image in survey.images}
+    return _within(parts, None)
+
+
+def _is_within(survey: Survey) -> bool:
+    return survey.images[0].startswith(survey.root.rstrip(os.sep) + os.sep)
+
+
+def _common(images: list[str]) -> str:
+    return os.path.commonpath(map(os.path.dirname, images)) if images else ""
+
+
+def _within(parts: dict[str, list[str]], split: str | None) -> Iterator[_Found]:
+    """`parts` has the folders that lead from this one to each image."""
+    inner: dict[str, dict[str, list[str]]] = collections.defaultdict(dict)
+    for image, folders in parts.items():
+        if folders:
+            inner[folders[0]][image] = folders[1:]
+        else:
+            yield _Found(image, split, None)
+    splits = {name: split_named(name) for name in inner if split_named(name)}
+    deep = {name for name, own in inner.items() if all(own.values())}
+    # `train` is a class, as in the vehicle, where its neighbours are classes.
+    are_splits = not split and (len(splits) == len(inner) or (len(splits) > 1 and deep & {*splits}))
+    for name, own in inner.items():
+        if are_splits:
+            yield from _within(own, splits.get(name))
+        elif len(inner) == 1 and deep and not _holds_splits(own):
+            yield from _within(own, split)
+        else:
+            sides = _holds_splits(own) and not split
+            for image, folders in own.items():
+                yield _Found(image, split_named(folders[0]) if sides else split, name)
+
+
+def _holds_splits(parts: dict[str, list[str]]) -> bool:
+    """Whether the images lie directly in folders of splits, as in `cat/train/1.jpg`."""
+    return all(len(folders) == 1 and split_named(folders[0]) for folders in parts.values())

@@ -1,0 +1,135 @@
+"""How two models differ on the same images: as a table, as JSON and as a page."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from yolojax.data.dataset import Dataset
+from yolojax.display.listener import Listener
+from yolojax.display.page import Html, asset, figures, page, section, table, tag
+from yolojax.formats import kinds
+from yolojax.formats.class_names import listed
+from yolojax.formats.outputs import write_json, write_text
+from yolojax.scoring import bootstrap
+from yolojax.scoring.bootstrap import Difference
+
+JSON_VERSION = 1
+MOST_SHOWN, PICTURE_BYTES = 18, 1_800_000  # of each direction
+
+Direction = Literal["worse", "better"]
+
+
+@dataclass(frozen=True)
+class Differences(abc.ABC):
+    style: ClassVar[str]
+
+    weights: tuple[str, str]
+    measure: str
+    dataset: Dataset
+    names: Sequence[str]
+    overall: Difference
+    classes: dict[int, Difference]
+
+    @abc.abstractmethod
+    def settings(self) -> dict[str, object]:
+        """For the JSON: what the figures depend on."""
+
+    @abc.abstractmethod
+    def changed(self) -> list[dict[str, object]]:
+        """For the JSON: the images that one model does better on, the largest change first."""
+
+    @abc.abstractmethod
+    def gallery(self, direction: Direction, listener: Listener) -> Html:
+        """The page's section on those that went this way."""
+
+    def rows(self) -> list[list[str]]:
+        """The headings, each class that has examples, and then all together."""
+        named = [
+            *((self.names[i], d) for i, d in self.classes.items()),
+            (self.measure, self.overall),
+        ]
+        return [
+            ["class", "A", "B", "B - A", f"{bootstrap.LEVEL:.0%} interval", "verdict"],
+            *(
+                [
+                    name,
+                    f"{d.first:.4f}",
+                    f"{d.second:.4f}",
+                    f"{d.value:+.4f}",
+                    _interval(d),
+                    d.verdict,
+                ]
+                for name, d in named
+            ),
+        ]
+
+    def conclusion(self) -> str:
+        verdict, overall = self.overall.verdict, self.overall
+        return (
+            f"{verdict[0].upper()}{verdict[1:]}: {self.measure} changes by {overall.value:+.4f}"
+            f" ({_interval(overall)}). The interval covers the choice of images, and not that of"
+            f" the training's seed.{self._without_unknown_classes()}"
+        )
+
+    def _without_unknown_classes(self) -> str:
+        """A class that one model has never learned can outweigh all the others."""
+        unknown = [i for i, d in self.classes.items() if bool(d.first) != bool(d.second)]
+        if not (
+            unknown and (rest := [d.value for i, d in self.classes.items() if i not in unknown])
+        ):
+            return ""
+        return (
+            f" Without {listed([self.names[i] for i in unknown])}, which one of the models never"
+            f" finds, the classes change by {sum(rest) / len(rest):+.4f} on average."
+        )
+
+    def write_json(self, path: Path) -> None:
+        def entry(d: Difference) -> dict[str, object]:
+            interval = {"low": d.low, "high": d.high, "verdict": d.verdict}
+            return {"difference": d.value, "a": d.first, "b": d.second, **interval}
+
+        content = {
+            "version": JSON_VERSION,
+            **entry(self.overall),
+            **self.settings(),
+            "weights": self.weights,
+            "classes": [
+                {"id": i, "name": self.names[i], **entry(d)} for i, d in self.classes.items()
+            ],
+            "changed": self.changed(),
+        }
+        write_json(path, content, kinds.COMPARISON)
+
+    def write_page(self, path: Path, listener: Listener) -> None:
+        overall, (headings, *rows) = self.overall, self.rows()
+        origin = (
+            f"A is {self.weights[0]}, and B is {self.weights[1]}. Both were scored on the"
+            f" {len(self.dataset):,} images of {self.dataset.source}."
+        )
+        tiles = [
+            (f"{self.measure} of A", f"{overall.first:.4f}"),
+            (f"{self.measure} of B", f"{overall.second:.4f}"),
+            ("B - A", f"{overall.value:+.4f}"),
+        ]
+        content = page(
+            "yolojax compare",
+            tag("h1", "Did it get better?"),
+            tag("p", origin, class_="note"),
+            figures(tiles),
+            section("Result", self.conclusion(), table(headings, rows), id="result"),
+            self.gallery("worse", listener),
+            self.gallery("better", listener),
+            style=asset("yolojax.report", "pictures.css") + self.style,
+            script=asset("yolojax.report", "pictures.js"),
+        )
+        write_text(path, content, kinds.PAGE)
+
+
+def heading(count: int, direction: Direction) -> str:
+    return f"{count:,} image{'s' * (count != 1)} got {direction}"
+
+
+def _interval(difference: Difference) -> str:
+    return f"{difference.low:+.4f} to {difference.high:+.4f}"
