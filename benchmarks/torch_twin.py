@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from yolojax.display.listener import Listener
 from yolojax.project.inputs import Inputs, Sources
-from yolojax.spec import joins, layers
+from yolojax.spec import classifier, joins, layers
 from yolojax.spec.graph import Node
 from yolojax.spec.heads import Head
 from yolojax.spec.network import Network
@@ -42,6 +42,10 @@ def _module(node: Node) -> nn.Module:
         )
     if isinstance(layer, layers.Maxpool):
         return nn.MaxPool2d(layer.window, layer.strides, layer.margins[0])
+    if isinstance(layer, layers.Avgpool):
+        return nn.AdaptiveAvgPool2d(1)
+    if isinstance(layer, classifier.Ending):
+        return nn.Identity()
     if isinstance(layer, layers.Upsample | layers.Dropout | joins.Route | joins.Shortcut | Head):
         return nn.Identity()
     raise NotImplementedError(f"no PyTorch twin for {type(layer).__name__}")
@@ -52,7 +56,7 @@ class TorchTwin(nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.nodes = network.nodes()
+        self.nodes, self.outputs = network.nodes(), network.graph.outputs
         self.parts = nn.ModuleList(map(_module, self.nodes))
         self.to(memory_format=torch.channels_last)
 
@@ -69,7 +73,7 @@ class TorchTwin(nn.Module):
             elif isinstance(layer, layers.Upsample):
                 x = functional.interpolate(x, scale_factor=layer.stride)
             outputs[node.index] = part(x)
-        return [outputs[node.index] for node in self.nodes if isinstance(node.layer, Head)]
+        return [outputs[index] for index in self.outputs]
 
 
 class TorchTrainer:

@@ -56,6 +56,16 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def class_project(tmp_path, monkeypatch):
+    """The working directory holds a classifier's `net.cfg`, `obj.data` and 24 + 12 images."""
+    from classes import write_classifier_project
+
+    monkeypatch.chdir(tmp_path)
+    write_classifier_project()
+    return tmp_path
+
+
+@pytest.fixture
 def bccd(shared, tmp_path, monkeypatch):
     shutil.copytree(shared / "data/bccd", tmp_path / "bccd", copy_function=shutil.copyfile)
     (tmp_path / "bccd").chmod(0o755)

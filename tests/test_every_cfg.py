@@ -1,19 +1,25 @@
-"""Darknet's 54 detector cfgs: 49 run, and five are refused."""
+"""Darknet's cfgs: 49 detectors and 17 classifiers run, and five detectors are refused."""
 
 import jax
 import numpy as np
 import pytest
-from helpers import refuse, sets, succeed
-from networks import check_forward
+from helpers import metrics, refuse, sets, succeed
+from networks import CLASSIFIERS, check_forward
 
 from yolojax import steps
 from yolojax.cfg.build import read_cfg
 from yolojax.cfg.checks import network_stride
-from yolojax.formats.weights import initial_arrays
+from yolojax.formats.weights import initial_arrays, read_weights
 from yolojax.model import Detector
 from yolojax.ops.lowering import lowering_for
 
 CFGS = 49
+QUICK = ("cifar", "darknet")
+EVERY_CLASSIFIER = [
+    pytest.param(path.stem, marks=[pytest.mark.slow] * (path.stem not in QUICK))
+    for path in sorted(CLASSIFIERS.glob("*.npz"))
+    if path.stem != "every-layer"
+]
 
 
 def nth_cfg(shared, number):
@@ -21,8 +27,8 @@ def nth_cfg(shared, number):
 
 
 def test_all_pass_the_check(shared):
-    paths = sorted((shared / "cfg").glob("*.cfg"))
-    assert len(paths) == CFGS
+    paths = [*shared.glob("cfg/*.cfg"), *shared.glob("cfg/classifiers/*.cfg")]
+    assert len(paths) == CFGS + len(EVERY_CLASSIFIER) == 66
     for path in paths:
         assert "No errors" in succeed("check", "--cfg", path).out
 
@@ -88,3 +94,24 @@ def test_an_iteration_leaves_finite_weights(number, shared, quick_compiles):
     assert all(np.isfinite(array).all() for array in jax.tree.leaves(state.variables))
     for head in graph.heads:
         assert np.any(state.variables.params[f"{head - 1}.bias"] != 0)
+
+
+@pytest.mark.parametrize("name", EVERY_CLASSIFIER)
+def test_a_classifiers_forward_is_darknets(name, shared, tmp_path, quick_compiles):
+    check_forward(shared / f"cfg/classifiers/{name}.cfg", CLASSIFIERS / f"{name}.npz", tmp_path)
+
+
+@pytest.mark.parametrize("name", EVERY_CLASSIFIER)
+def test_a_classifier_trains_an_iteration(name, shared, class_project, quick_compiles):
+    side = {"alexnet": 67, "cifar": 32}.get(name, 64)
+    small = f"net.width={side}", f"net.height={side}", "net.batch=2", "net.subdivisions=1"
+    small += ("crop.crop_width=32", "crop.crop_height=32") * (name == "vgg-16")
+    brief = "net.max_batches=1", "net.policy=constant", "net.burn_in=0", "net.learning_rate=1e-4"
+    cfg = shared / f"cfg/classifiers/{name}.cfg"
+    succeed("classifier", "train", "obj.data", cfg, "--adapt", *sets(*small, *brief))
+
+    assert 0 < metrics(f"backup/{name}_metrics.jsonl")[0]["loss"] < np.inf
+    network = read_cfg(f"backup/{name}_effective.cfg").network
+    end, start = read_weights(f"backup/{name}_final.weights", network), initial_arrays(network, 0)
+    for kernel in (f"{index}.kernel" for index in (end.layers[0], end.layers[-1])):
+        assert np.any(end.arrays[kernel] != start[kernel])

@@ -17,7 +17,7 @@ from yolojax.ops.lowering import OPS
 from yolojax.ops.packing import Packing
 from yolojax.recipes import recipe_of
 from yolojax.spec.layers import ActivationName
-from yolojax.spec.network import HEAD_SECTIONS, SECTION_KINDS
+from yolojax.spec.network import CLASSIFIER_SECTIONS, HEAD_SECTIONS, SECTION_KINDS
 
 CONV = "[convolutional]\nfilters=4\nactivation=linear\n"
 NORMED = CONV + "batch_normalize=1\n"
@@ -36,7 +36,7 @@ def outputs_of(text, changes=(), **options):
 
 
 def test_the_examples_and_activations_are_complete():
-    assert {*EXAMPLES, *HEAD_SECTIONS, "net"} == set(SECTION_KINDS)
+    assert {*EXAMPLES, *HEAD_SECTIONS, *CLASSIFIER_SECTIONS, "net"} == set(SECTION_KINDS)
     assert set(ACTIVATIONS) == set(typing.get_args(ActivationName))
 
 

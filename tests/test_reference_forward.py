@@ -1,6 +1,6 @@
 import pytest
 from helpers import REFERENCE, ROOT
-from networks import VARIED, check_forward
+from networks import CLASSIFIERS, VARIED, check_forward
 
 from yolojax.cfg.build import read_cfg
 
@@ -11,6 +11,17 @@ BUNDLED = ["yolov4-tiny", "yolov4-tiny-3l", "yolov3-tiny", "yolov7-tiny", "yolov
 @pytest.mark.usefixtures("optimised")
 def test_bundled_cfg_computes_what_darknet_does(name, tmp_path):
     check_forward(ROOT / f"configs/{name}.cfg", REFERENCE / f"forward/{name}.npz", tmp_path)
+
+
+@pytest.mark.parametrize("lowering", ["cpu", "planar", "gpu"])
+def test_a_classifiers_layers_compute_what_darknets_do(lowering, tmp_path):
+    cfg = CLASSIFIERS / "every-layer.cfg"
+    check_forward(cfg, cfg.with_suffix(".npz"), tmp_path, lowering)
+
+
+@pytest.mark.usefixtures("optimised")
+def test_the_bundled_darknet19_computes_what_darknets_does(tmp_path):
+    check_forward(ROOT / "configs/darknet19.cfg", CLASSIFIERS / "darknet19.npz", tmp_path)
 
 
 def test_stock_operations_compute_what_darknet_does(tmp_path):

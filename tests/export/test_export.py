@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 import pytest
 from helpers import CFG, NET, REFERENCE, ROOT, edit, network_of, refuse, sets, succeed
-from networks import EXAMPLES, VARIED, make_weights
+from networks import CLASSIFIERS, EXAMPLES, VARIED, make_input, make_weights
 
 from yolojax import steps
 from yolojax.data.images import read_image
@@ -122,6 +122,17 @@ def check_with_random_arrays(network, gain=1):
     model = onnx_model.build_model(network, arrays, []).SerializeToString()
     images = noise(network.batching.size)
     check_runtimes(model, images, ours(network, arrays, images), 2e-4)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_classifier_gives_darknets_scores(runtime, tmp_path):
+    cfg, case = CLASSIFIERS / "every-layer.cfg", CLASSIFIERS / "every-layer.npz"
+    make_weights(case, weights := tmp_path / "case.weights")
+    succeed("export", "--cfg", cfg, "--weights", weights, "--out", path := tmp_path / "m.onnx")
+    onnx.checker.check_model(model := onnx.load(path), full_check=True)
+    assert {each.key: each.value for each in model.metadata_props}["task"] == '"classification"'
+    (scores,) = runtime(path.read_bytes(), np.stack([make_input(18, 21)] * 2), ("scores",))
+    np.testing.assert_allclose(scores, [np.load(case)["scores"]] * 2, 1e-4)
 
 
 def test_the_demos_cfg_gives_our_boxes_and_scores():

@@ -9,6 +9,7 @@ from helpers import REFERENCE
 from yolojax import steps
 from yolojax.cfg.build import read_cfg
 from yolojax.formats.weights import read_weights
+from yolojax.heads import classes
 from yolojax.model import Detector
 from yolojax.ops.lowering import lowering_for
 
@@ -17,6 +18,7 @@ make_input, make_weights = _GENERATORS["make_input"], _GENERATORS["make_weights"
 
 # With the bundled ones, these cover every layer kind that Darknet's cfgs use.
 VARIED = ["yolov2-voc", "enet-coco", "yolov3-tiny-prn"]
+CLASSIFIERS = REFERENCE / "classifier-forward"  # `every-layer.cfg` has their own layer kinds
 EXAMPLES = {
     "convolutional": "filters=6\nsize=3\npad=1\nstride_x=2\nantialiasing=1\ngroups=2",
     "maxpool": "size=2\nstride=2\nantialiasing=2",
@@ -57,3 +59,6 @@ def check_forward(cfg, case_path, tmp_path, lowering=None):
         ours = np.asarray(output)[0].transpose(2, 0, 1).ravel()[case[f"index_{head}"]]
         darknet = case[f"value_{head}"]
         assert np.abs(ours - darknet).max() <= 1e-3 * np.abs(darknet).max()
+    if "scores" in case:  # a classifier's
+        scores = np.asarray(classes.scores(network.graph, outputs[0]))[0, case[f"index_{head}"]]
+        assert np.abs(scores - case["scores"]).max() <= 1e-3 * case["scores"].max()
