@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from yolojax.ops.dropout import dropout
 from yolojax.ops.fusion import stored
 from yolojax.ops.groups import per_mini_batch
 from yolojax.ops.lowering import OPS, Lowering
+from yolojax.ops.norm_and_pool_cpu import RISING
 from yolojax.recipes import recipe_of
 from yolojax.spec import classifier, joins, layers
 from yolojax.spec.graph import Graph, Node, array_name
@@ -47,6 +49,7 @@ class _Own(NamedTuple):
 
     arrays: _Owned
     measured: _Measured | None
+    halves: bool = False  # whether its batch norm does the next layer's pooling too
 
     def value(self, name: str) -> Array:
         return self.arrays[name].value
@@ -102,7 +105,9 @@ class Detector(nn.Module):
         owned: dict[int, _Owned] = {}
         measured: dict[int, _Measured] = collections.defaultdict(list)
         seeds = self._dropout_seeds(position) if train else {}
-        for node in self.graph.nodes(*images.shape[1:3]):
+        nodes = self.graph.nodes(*images.shape[1:3])
+        halving = self._halving(nodes) if train and OPS[self.lowering].norm_and_halve else set()
+        for node in nodes:
             index, layer = node.index, node.layer
             if self.graph.owner(index) == index:
                 owned[index] = {
@@ -110,9 +115,10 @@ class Detector(nn.Module):
                 }
             inputs = [outputs[source] for source in layer.sources(index)]
             owner, learns = self.graph.owner(index), train and index >= self.graph.frozen_below
-            own = _Own(owned[owner], measured[owner] if learns else None)
+            own = _Own(owned[owner], measured[owner] if learns else None, index in halving)
             with jax.named_scope(f"layer{index}"):  # for profiles
-                y = self._layer(node, inputs, own, seeds.get(index))
+                is_done = index - 1 in halving
+                y = inputs[0] if is_done else self._layer(node, inputs, own, seeds.get(index))
             if largest_delta is not None and isinstance(layer, classifier.Connected):
                 y = clip_cotangent(y, jnp.float32(largest_delta))
             outputs[index] = self._gate(index, y.astype(self._dtype(index)), iteration)
@@ -121,6 +127,22 @@ class Detector(nn.Module):
         if not self.is_initializing():
             self._roll([(owned[owner], uses) for owner, uses in measured.items() if uses], momentum)
         return [outputs[index] for index in range(len(self.graph.layers))]
+
+    def _halving(self, nodes: list[Node]) -> set[int]:
+        """The layers that learn with batch norm, and that a plain 2×2 pooling alone reads."""
+        readers = collections.Counter(s for node in nodes for s in node.layer.sources(node.index))
+        return {
+            node.index
+            for node, after in itertools.pairwise(nodes[self.graph.frozen_below :])
+            if isinstance(own := node.layer, layers.Convolutional)
+            and isinstance(pool := after.layer, layers.Maxpool)
+            and own.batch_normalize
+            and own.activation in RISING
+            and not (own.antialiasing or pool.antialiasing)
+            and (pool.window, *pool.strides, pool.margins[0], readers[node.index])
+            == (2, 2, 2, 0, 1)
+            and node.shape.height % 2 == node.shape.width % 2 == 0
+        }
 
     def _dtype(self, index: int) -> Precision:
         exact = any(self.graph.predictor(head) <= index <= head for head in self.graph.outputs)
@@ -224,8 +246,9 @@ class Detector(nn.Module):
         if own.measured is None:
             return activate(activation, batchnorm.normalize(x, scale, bias, *rolling))
         ops = OPS[self.lowering]
+        norm = ops.norm_and_halve if own.halves and ops.norm_and_halve else ops.batch_norm
         y, mean, variance = self._each(
-            lambda part: ops.batch_norm(part, scale, bias, activation),
+            lambda part: norm(part, scale, bias, activation),
             x if ops.half else x.astype(jnp.float32),
         )
         # cuDNN normalises with the biased variance, but stores the unbiased one.

@@ -52,7 +52,8 @@ def check_forward(cfg, case_path, tmp_path, lowering=None):
     variables = steps.Variables.of(read_weights(str(tmp_path / "case.weights"), network).arrays)
     (tmp_path / "case.weights").unlink()
     image = make_input(height, width).transpose(1, 2, 0)[None]
-    model = Detector(network.graph, lowering or lowering_for("cpu", network.graph.separable))
+    graph = network.graph
+    model = Detector(graph, lowering or lowering_for("cpu", graph.separable, graph.classifies))
     outputs = jax.jit(model.apply)(variables._asdict(), image)
 
     for head, output in zip(case["heads"], outputs, strict=True):

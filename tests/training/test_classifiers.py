@@ -36,6 +36,33 @@ def test_three_iterations_are_darknets(case, losses, tmp_path, monkeypatch):
     assert np.linalg.norm(ours - darknet) <= 0.02 * np.linalg.norm(darknet - start)
 
 
+POOLED = """[convolutional]
+batch_normalize=1
+filters=16
+size=3
+pad=1
+activation={}
+[maxpool]
+size=2
+stride=2
+"""
+
+
+def test_pooling_within_batch_norm_gives_the_stock_update_whatever_the_scales_sign():
+    layers = "".join(map(POOLED.format, ("leaky", "relu", "mish")))
+    network = network_of(f"{NET}{layers}[connected]\noutput=3\nactivation=linear\n[softmax]")
+    draws, start = np.random.default_rng(0), initial_arrays(network, 0)
+    start |= {n: draws.normal(size=16).astype("f4") for n in start if n.endswith("scale")}
+    images = draws.integers(0, 256, (1, 8, 16, 16, 3), np.uint8)
+    rest = images, np.ones((1, 8, 1, 5), np.float32), np.float32(1), jax.random.key(0)
+    ends = []
+    for model in (Detector(network.graph, each, together=2) for each in ("stock", "classifier")):
+        state = steps.initial_state(model, steps.Variables.of(start))
+        ends.append(steps.train_step(model, state, steps.on_device(network.hyper), *rest)[0])
+    for stock, ours in zip(*(jax.tree.leaves(each.variables) for each in ends), strict=True):
+        np.testing.assert_allclose(ours, stock, 0, 2e-4)
+
+
 CONNECTED = """[connected]
 output=6
 batch_normalize=1
@@ -47,7 +74,7 @@ activation=linear
 """
 
 
-@pytest.mark.parametrize("lowering", ["cpu", "gpu"])
+@pytest.mark.parametrize("lowering", ["classifier", "gpu"])
 def test_connected_layers_follow_autodiff_in_float64(lowering):
     network = network_of(NET.replace("=16", "=4") + "decay=0\n" + CONNECTED)
     start, labels = initial_arrays(network, 0), np.array([[0, 1, 2, 1], [2, 2, 0, 1]])

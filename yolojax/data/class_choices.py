@@ -3,12 +3,13 @@
 A sample is made of panes: one, or two under mixup and cutmix, or four in a mosaic. Pairs are x, y.
 """
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolojax.data.choices import truth_capacity
+from yolojax.data.choices import BATCHES_AT_ONCE, truth_capacity
 from yolojax.data.dataset import Dataset
 from yolojax.data.scenes import Curriculum, Request, WholeImages
 from yolojax.spec.network import Network
@@ -59,32 +60,46 @@ class ClassChooser:
         self._labels, self._capacity = dataset.labels(), truth_capacity(network, dataset)
         self._extent = np.array(network.batching.size[::-1])
 
+    def choose(self, iteration: int, slots: np.ndarray, lost: Collection[int] = ()) -> ClassChoices:
+        """For these places in the iteration's batch. A `lost` image is replaced by another draw."""
+        return next(self.in_turn([iteration], slots, lost))
+
     def in_turn(
         self, iterations: Iterable[int], slots: np.ndarray, lost: Collection[int] = ()
     ) -> Iterator[ClassChoices]:
-        return (self.choose(iteration, slots, lost) for iteration in iterations)
+        """What `choose` gives for each iteration, in less time."""
+        size, remaining = self.network.batching.size, iter(iterations)
+        while block := list(itertools.islice(remaining, BATCHES_AT_ONCE)):
+            panes, blurred, truths = self._samples(block, slots, lost)
+            for first in range(0, len(truths), len(slots)):
+                own = slice(first, first + len(slots))
+                yield ClassChoices(
+                    size, ClassPanes(*(x[own] for x in panes)), blurred[own], truths[own]
+                )
 
-    def choose(self, iteration: int, slots: np.ndarray, lost: Collection[int] = ()) -> ClassChoices:
-        """For these places in the iteration's batch. A `lost` image is replaced by another draw."""
+    def _samples(
+        self, iterations: list[int], slots: np.ndarray, lost: Collection[int]
+    ) -> tuple[ClassPanes, np.ndarray, np.ndarray]:
         network, settings = self.network, self.settings
         shape = network.batching.images, settings.panes, _DRAWS.itemsize // 8
-        uniform = np.random.default_rng([self._seed, iteration, 0, 2]).random(shape)[slots]
-        draws = uniform.view(_DRAWS)[..., 0]
-        area, share = self._layout(draws[:, 0], self._curriculum.mixes_at(network, iteration))
+        streams = (np.random.default_rng([self._seed, each, 0, 2]) for each in iterations)
+        draws = np.concatenate([each.random(shape)[slots] for each in streams]).view(_DRAWS)[..., 0]
+        may_mix = [self._curriculum.mixes_at(network, each) for each in iterations]
+        area, share = self._layout(draws[:, 0], np.repeat(may_mix, len(slots)))
         is_used = (share > 0) | (np.arange(settings.panes) == 0)
-        request = Request([iteration], slots, lost, is_used, draws["image"], np.empty(0))
+        request = Request(iterations, slots, lost, is_used, draws["image"], np.empty(0))
         image = self.stage.images(request)
         limits = np.array([settings.aspect, settings.saturation, settings.exposure])
         factors = 1 + (limits - 1) * draws["scale"]
         factors = np.where(draws["invert"] < 0.5, 1 / factors, factors)
         colour = np.dstack([settings.hue * (2 * draws["hue"] - 1), factors[..., 1:]])
         warp = self._warps(draws, self._sides[image], factors[..., 0])
-        truths = np.zeros((len(slots), self._capacity, 5), np.float32)
+        truths = np.zeros((len(draws), self._capacity, 5), np.float32)
         rows = truths[:, : settings.panes]
         rows[..., 0], rows[..., 1:], rows[..., 3] = self._labels[image], (0.5, 0.5, 0, 1), share
         panes = ClassPanes(image, warp, colour.astype(np.float32), area)
         blurred = (draws["blur"][:, 0] < _BLURRED) & (settings.blur > 0)
-        return ClassChoices(network.batching.size, panes, blurred, truths)
+        return panes, blurred, truths
 
     def _warps(self, draws: np.ndarray, sides: np.ndarray, aspect: np.ndarray) -> np.ndarray:
         """Darknet scales, turns and crops a square, mirrors it, and resizes that to the input."""
@@ -102,7 +117,7 @@ class ClassChooser:
         corner = turn @ start[..., None] + sides[..., None] / 2
         return np.concatenate([turn * stretch[..., None, :], corner], -1, dtype=np.float32)
 
-    def _layout(self, draws: np.ndarray, may_mix: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _layout(self, draws: np.ndarray, may_mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The area of each pane, and its share of the truth."""
         extent, mixes = self._extent, self.settings.mixes
         area = np.zeros((len(draws), self.settings.panes, 4), np.int32)

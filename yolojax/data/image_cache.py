@@ -25,13 +25,17 @@ class ImageCache:
         is_full = self.used + 3 * size[0] * size[1] > self.budget
         return is_full and self._channels == 3 and path not in self._images
 
+    def kept(self, path: str, size: Size) -> Pixels | None:
+        kept = self._images.get(path)
+        return kept[1] if kept and kept[0] == _stamp(path) and kept[1].shape[:2] == size else None
+
     def read(self, path: str, facts: ImageFacts, size: Size) -> Pixels:
         """A result that may be shared is read-only."""
         if not self.budget:
             return decode(path, facts, size, self._channels, self._exif)
+        if (pixels := self.kept(path, size)) is not None:
+            return pixels
         stamp = _stamp(path)
-        if (kept := self._images.get(path)) and kept[0] == stamp and kept[1].shape[:2] == size:
-            return kept[1]
         pixels = decode(path, facts, size, self._channels, self._exif)
         pixels.flags.writeable = False
         with self._lock:

@@ -75,6 +75,15 @@ class Library:
                 place.pixels = self._read(index)
             return place.pixels
 
+    def read_all(self, indices: list[int]) -> dict[int, Pixels]:
+        """Those that are not lost. Finding one in the cache takes less time than `read` would."""
+        paths, found = self.dataset.images, {}
+        for index, size in zip(indices, self.sizes[indices].tolist(), strict=True):
+            pixels = self.cache.kept(paths[index], tuple(size))
+            if (pixels := self.read(index) if pixels is None else pixels) is not None:
+                found[index] = pixels
+        return found
+
     def mean(self, index: int, pixels: Pixels) -> Sequence[float]:
         """An image's mean colour, which is worked out once."""
         if index not in self._means:

@@ -32,15 +32,20 @@ def inverse_deviation(variance: Array) -> Array:
     return stored(lax.sqrt(1 / (variance + EPSILON)))
 
 
+def statistics(x: Array) -> _Results:
+    """A row for each pixel, less their mean; the sum of the pixels; the rows' sum of squares."""
+    rows, share = stored(stored(x).reshape(-1, x.shape[-1])), x.shape[-1] / x.size
+    total = stored(rows.sum(0))
+    centred = stored(rows - total * share)
+    return centred, total, stored((centred * centred).sum(0))
+
+
 def _forward(
     x: Array, scale: Array, bias: Array, activation: str
 ) -> tuple[_Results, tuple[Array, ...]]:
     """Each stored vector is a kernel to compile, so the large loops work most of them out."""
-    rows, share = stored(stored(x).reshape(-1, x.shape[-1])), x.shape[-1] / x.size
-    total = stored(rows.sum(0))
-    centred = stored(rows - total * share)
-    squares = stored((centred * centred).sum(0))
-    inverse = inverse_deviation(squares * share)
+    centred, total, squares = statistics(x)
+    inverse = inverse_deviation(squares * (x.shape[-1] / x.size))
     y = ACTIVATIONS[activation](centred * (scale * inverse) + bias)
     return (stored(y).reshape(x.shape), total, squares), (centred, scale, bias, inverse)
 

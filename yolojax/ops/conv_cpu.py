@@ -27,13 +27,16 @@ def is_stem(x: Array, grid: Layout) -> bool:
     return grid.centred and grid.window.groups == 1 and x.shape[3] <= _IMAGE_CHANNELS
 
 
-@functools.partial(jax.jit, static_argnames="window")
+@functools.partial(jax.jit, static_argnames=("window", "winograd_from"))
 def conv(
-    x: Float[Array, "n h w c"], kernel: Float[Array, "kh kw depth filters"], window: Window
+    x: Float[Array, "n h w c"],
+    kernel: Float[Array, "kh kw depth filters"],
+    window: Window,
+    winograd_from: int = _FEWEST_WINOGRAD_CHANNELS,
 ) -> Float[Array, "n out_h out_w filters"]:
     if kernel.shape[:2] == (1, 1) and window == Window():
         return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
-    wide = min(kernel.shape[2:]) >= _FEWEST_WINOGRAD_CHANNELS
+    wide = min(kernel.shape[2:]) >= winograd_from
     if kernel.shape[:2] == (3, 3) and window == _SAME_3X3 and wide:
         return winograd.conv3x3(x, kernel)
     if is_stem(x, grid := Layout((x.shape[1], x.shape[2]), len(kernel), window)):

@@ -1,5 +1,6 @@
 """The choice between the stock operations and their twins for each kind of device."""
 
+import functools
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -14,13 +15,14 @@ from yolojax.ops import (
     conv_cpu,
     conv_gpu,
     conv_planar,
+    norm_and_pool_cpu,
     orthogonal,
     pooling,
     pooling_sliced,
 )
 from yolojax.ops.packing import Names
 
-Lowering = Literal["stock", "cpu", "planar", "gpu"]
+Lowering = Literal["stock", "cpu", "planar", "classifier", "gpu"]
 # Compiling each array's update takes a CPU longer than copying it in many iterations.
 _LARGEST_PACKED_ON_A_CPU = 2**20
 
@@ -35,6 +37,7 @@ class Ops(NamedTuple):
     # Whether `batch_norm` leaves its statistics undivided, which saves two kernels a layer.
     sums_statistics: bool = False
     largest_packed: int = 0  # values in a kernel that the update joins with others
+    norm_and_halve: Callable[[Array, Array, Array, str], tuple[Array, Array, Array]] | None = None
 
 
 OPS: dict[Lowering, Ops] = {
@@ -66,10 +69,15 @@ OPS: dict[Lowering, Ops] = {
         largest_packed=_LARGEST_PACKED_ON_A_CPU,
     ),
 }
+# Detectors go without these savings, which round differently: a seed keeps giving their bytes.
+OPS["classifier"] = OPS["cpu"]._replace(
+    conv=functools.partial(conv_cpu.conv, winograd_from=16),
+    norm_and_halve=norm_and_pool_cpu.norm_and_halve,
+)
 
 
-def lowering_for(platform: str, separable: bool) -> Lowering:
+def lowering_for(platform: str, separable: bool, classifies: bool = False) -> Lowering:
     """A `separable` network is built mostly of depthwise and pointwise layers."""
     if platform != "cpu":
         return "gpu" if platform in ("gpu", "cuda", "rocm") else "stock"
-    return "planar" if separable else "cpu"
+    return "planar" if separable else "classifier" if classifies else "cpu"

@@ -50,13 +50,13 @@ def _largest(candidates: list[Array]) -> tuple[Array, Array]:
     return best, first
 
 
-def _halve_forward(x: Array) -> tuple[Array, Array]:
+def halve_forward(x: Array) -> tuple[Array, Array]:
     n, height, width, channels = x.shape
     blocks = x.reshape(n, height // 2, 2, width // 2, 2, channels)
     return _largest([blocks[:, :, i, :, j] for i in range(2) for j in range(2)])
 
 
-def _halve_backward(first: Array, dy: Array) -> tuple[Array]:
+def halve_backward(first: Array, dy: Array) -> tuple[Array]:
     n, height, width, channels = dy.shape
     positions = jnp.arange(4, dtype=first.dtype).reshape(2, 1, 2, 1)
     dx = jnp.where(first[:, :, None, :, None] == positions, dy[:, :, None, :, None], 0)
@@ -65,10 +65,10 @@ def _halve_backward(first: Array, dy: Array) -> tuple[Array]:
 
 @jax.custom_vjp
 def _halve(x: Array) -> Array:
-    return _halve_forward(x)[0]
+    return halve_forward(x)[0]
 
 
-_halve.defvjp(_halve_forward, _halve_backward)
+_halve.defvjp(halve_forward, halve_backward)
 
 
 def _shifts(x: Array, line: _Line, padding: tuple[int, int, int], fill: float) -> list[Array]:

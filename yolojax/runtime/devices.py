@@ -86,7 +86,7 @@ class Machine:
 
     def model(self, graph: Graph, together: int = 1) -> Detector:
         """With the operations that are fastest here."""
-        lowering = lowering_for(self.devices[0].platform, graph.separable)
+        lowering = lowering_for(self.devices[0].platform, graph.separable, graph.classifies)
         return Detector(graph, lowering, self.precision, together)
 
     @functools.cached_property

@@ -65,8 +65,8 @@ class HostSource:
 
     def _jobs(self, iterations: range) -> Iterator[tuple[np.ndarray, Any, int, slice]]:
         chooser, step = self.painter.chooser, self.painter.samples_per_job
-        for iteration in iterations:
-            choices = chooser.choose(iteration, self.slots.ravel())
+        drawn = chooser.in_turn(iterations, self.slots.ravel())
+        for iteration, choices in zip(iterations, drawn, strict=True):
             shape = self.slots.size, *choices.size, chooser.network.graph.channels
             images = off_the_heap(shape, np.dtype(np.uint8))
             for first in range(0, self.slots.size, step):
@@ -78,7 +78,7 @@ class HostSource:
         own, places, lost = choices, rows, set[int]()
         while True:
             wanted = [image for image in own.panes.image[places].ravel().tolist() if image >= 0]
-            read = {image: p for image in wanted if (p := self.library.read(image)) is not None}
+            read = self.library.read_all(wanted)
             if read.keys() == set(wanted):
                 break
             lost |= set(wanted) - read.keys()
