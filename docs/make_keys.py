@@ -7,14 +7,21 @@ from pathlib import Path
 
 from yolojax.spec.keys import REQUIRED, Field, fields_of
 from yolojax.spec.layers import ActivationName, Layer
-from yolojax.spec.network import SECTION_ALIASES, SECTION_KINDS, UNSUPPORTED_SECTIONS, SectionKind
+from yolojax.spec.network import (
+    CLASSIFIER_NET,
+    SECTION_ALIASES,
+    SECTION_KINDS,
+    UNSUPPORTED_SECTIONS,
+    SectionKind,
+)
 
 PAGE = Path(__file__).with_name("keys.md")
 INTRODUCTION = """# Cfg keys
 
 Generated from `yolojax/spec/` by `python docs/make_keys.py`. Defaults are Darknet's. An unknown
 key gives a warning. Of a head's `jitter`, `resize`, `random`, `max`, `nms_kind` and `beta_nms`,
-only the last head's values count.
+only the last head's values count. `[connected]`, `[crop]`, `[softmax]` and `[cost]` are for
+[classifiers](classifiers.md) alone.
 """
 
 
@@ -67,8 +74,16 @@ def _section(name: str, kind: SectionKind) -> Iterator[str]:
         yield f"Refused unless at Darknet's default: {_code(kind.refused)}.\n"
 
 
+def _classifiers_net() -> Iterator[str]:
+    own = [each for each in CLASSIFIER_NET.owners if each not in SECTION_KINDS["net"].owners]
+    yield "## `[net]` of a classifier\n"
+    yield "These take the place of the keys above for augmentation and tiles.\n"
+    yield from _table({key: field for owner in own for key, field in fields_of(owner).items()})
+
+
 def page() -> str:
-    lines = [INTRODUCTION, *_section("net", SECTION_KINDS["net"]), "## Every layer\n"]
+    lines = [INTRODUCTION, *_section("net", SECTION_KINDS["net"]), *_classifiers_net()]
+    lines.append("## Every layer\n")
     lines += _table(fields_of(Layer))
     for name, kind in SECTION_KINDS.items():
         lines += _section(name, kind) if name != "net" else ()
