@@ -13,9 +13,9 @@ from helpers import ROOT
 BASE = ["diagnostics", "extras", "spec"]
 HOST = ["formats", "cfg", "data", "scoring", "display"]
 CORE = ["ops", "heads", "recipes", "model", "optimizer", "steps"]
-FEATURES = ["project", "export", "report", "importing", "inference", "training", "sweep"]
+FEATURES = ["project", "exporting", "report", "importing", "inference", "training", "sweep"]
 ORDER = [*BASE, *HOST, *CORE, "runtime", *FEATURES, "api", "cli", "__main__"]
-WITHOUT_JAX = [*BASE, *HOST, "project", "export", "report", "importing"]
+WITHOUT_JAX = [*BASE, *HOST, "project", "exporting", "report", "importing"]
 
 
 def imports(path):

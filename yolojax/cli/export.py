@@ -44,7 +44,7 @@ def run(argv: Sequence[str], console: Console) -> None:
     network, weights = inputs.for_detection()
     out = args.out or Path(f"{Path(str(sources.weights)).stem}.onnx")
     prepare_output(out, kinds.ONNX)
-    from yolojax.export.model import write_onnx
+    from yolojax.exporting.model import write_onnx
 
     write_onnx(out, network, weights.arrays, inputs.names)
     height, width = network.batching.size

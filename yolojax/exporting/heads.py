@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from yolojax.export.graph import Value, concatenate
+from yolojax.exporting.graph import Value, concatenate
 from yolojax.spec.classifier import Ending, Softmax
 from yolojax.spec.heads import GaussianYolo, Head, Region, Yolo
 from yolojax.spec.hyper import HeadHyper, YoloHyper

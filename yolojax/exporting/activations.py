@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from yolojax.export.graph import Value
+from yolojax.exporting.graph import Value
 
 
 def _gelu(x: Value) -> Value:

@@ -8,9 +8,9 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from yolojax import __version__
 from yolojax.diagnostics import refusal
-from yolojax.export.graph import Builder, Value
-from yolojax.export.heads import class_scores, decode, slot_count
-from yolojax.export.layers import add_layer
+from yolojax.exporting.graph import Builder, Value
+from yolojax.exporting.heads import class_scores, decode, slot_count
+from yolojax.exporting.layers import add_layer
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_bytes
 from yolojax.formats.weights import Arrays

@@ -19,9 +19,9 @@ from networks import CLASSIFIERS, EXAMPLES, VARIED, make_input, make_weights
 from yolojax import steps
 from yolojax.data.images import read_image
 from yolojax.display.listener import Listener
-from yolojax.export import activations as onnx_activations
-from yolojax.export import model as onnx_model
-from yolojax.export.graph import Builder, Value
+from yolojax.exporting import activations as onnx_activations
+from yolojax.exporting import model as onnx_model
+from yolojax.exporting.graph import Builder, Value
 from yolojax.formats.weights import initial_arrays
 from yolojax.inference.windows import Window
 from yolojax.model import Detector

@@ -6,8 +6,8 @@ import operator
 
 import numpy as np
 
-from yolojax.export.activations import ACTIVATIONS
-from yolojax.export.graph import Value, concatenate
+from yolojax.exporting.activations import ACTIVATIONS
+from yolojax.exporting.graph import Value, concatenate
 from yolojax.formats.weights import Arrays
 from yolojax.spec import classifier, joins, layers
 from yolojax.spec.graph import Node
