@@ -2,9 +2,11 @@ import pytest
 from helpers import REFERENCE, ROOT
 from networks import CLASSIFIERS, VARIED, check_forward
 
-from yolojax.cfg.build import read_cfg
+from yolojax.cfg.edits import read_edited_cfg
+from yolojax.diagnostics import Problems
 
 BUNDLED = ["yolov4-tiny", "yolov4-tiny-3l", "yolov3-tiny", "yolov7-tiny", "yolov4"]
+VARIANTS = ["yolo-fastest-1.1", "yolov4-tiny-custom", "yolov3-tiny_3l", "yolov3-tiny-prn"]
 
 
 @pytest.mark.parametrize("name", BUNDLED)
@@ -36,10 +38,10 @@ def test_darknets_cfg_computes_what_darknet_does(name, shared, tmp_path):
     check_forward(shared / f"cfg/{name}.cfg", shared / f"reference/forward/{name}.npz", tmp_path)
 
 
-@pytest.mark.parametrize("name", BUNDLED)
+@pytest.mark.parametrize("name", [*BUNDLED, *VARIANTS])
 def test_bundled_cfg_is_the_same_network_as_its_namesake(name, shared):
     def meaning(path):
-        network = read_cfg(str(path)).network
+        network = read_edited_cfg(str(path), ["yolo.classes=80"], None, Problems())[0].network
         layers = [
             (type(n.layer), n.layer.sources(n.index), n.shape, settings(n.layer))
             for n in network.nodes()
@@ -51,4 +53,4 @@ def test_bundled_cfg_is_the_same_network_as_its_namesake(name, shared):
         values = {k: v for k, v in vars(layer).items() if k not in ("pad", "layers", "from_")}
         return values, getattr(layer, "margin", None)
 
-    assert meaning(ROOT / f"configs/{name}.cfg") == meaning(shared / f"cfg/{name}.cfg")
+    assert meaning(ROOT / f"configs/{name}.cfg") == meaning(next(shared.glob(f"*/{name}.cfg")))

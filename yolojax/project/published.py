@@ -8,6 +8,7 @@ from yolojax.cfg.bundled import FOLDER
 from yolojax.spec.network import Network
 
 _RELEASES = "https://github.com/AlexeyAB/darknet/releases/download"
+_MODEL_ZOO = "https://github.com/dog-qiuqiu/Yolo-Fastest/raw/master/ModelZoo/yolo-fastest-1.1_coco"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Published:
 PUBLISHED = {
     "yolov3-tiny.weights": Published("yolov3-tiny", None, "https://pjreddie.com/media/files"),
     "yolov3-tiny.conv.15": Published("yolov3-tiny", 15),
+    "yolov3-tiny.conv.11": Published("yolov3-tiny", 11),
+    "yolo-fastest-1.1.weights": Published("yolo-fastest-1.1", None, _MODEL_ZOO),
+    "yolo-fastest-1.1.conv.109": Published("yolo-fastest-1.1", 109),
     "yolov4-tiny.weights": Published("yolov4-tiny", None, f"{_RELEASES}/darknet_yolo_v4_pre"),
     "yolov4-tiny.conv.29": Published("yolov4-tiny", 29, f"{_RELEASES}/darknet_yolo_v4_pre"),
     "yolov7-tiny.weights": Published("yolov7-tiny", None, f"{_RELEASES}/yolov4"),
@@ -47,6 +51,7 @@ PUBLISHED = {
 
 # As third parties have recorded them. Publishers have replaced files, so a mismatch only warns.
 SHA256 = {
+    "yolo-fastest-1.1.weights": "1c445c42bbd6df63edea2cc69f99667b5650d663ca11e34b116240740cd42890",
     "yolov3-tiny.weights": "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c",
     "yolov4-tiny.weights": "cf9fbfd0f6d4869b35762f56100f50ed05268084078805f0e7989efe5bb8ca87",
     "yolov4-tiny.conv.29": "3c794b8420b12ed2a609daa71d075880e7bd152671323f5eb3e8d9e57e31785b",
