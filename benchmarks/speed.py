@@ -20,7 +20,7 @@ from torch_twin import TorchTrainer
 from yolojax import steps
 from yolojax.data.augment import paint
 from yolojax.display.listener import Listener
-from yolojax.inference.predictor import batch_size
+from yolojax.inference.forward import batch_size
 from yolojax.runtime import compiling
 from yolojax.runtime.compute import Compute, usual_workers
 from yolojax.runtime.process import prepare_process

@@ -62,7 +62,9 @@ def test_the_tutorial_runs_from_photos_to_a_deployed_model(tmp_path, monkeypatch
     assert all(map(Path.exists, map(Path, ("report.html", "detections/new.jpg", "detected.jpg"))))
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "load", "train_step", "eval_step"])
+@pytest.mark.parametrize(
+    "name", ["init", "train", "evaluate", "export", "load", "train_step", "eval_step"]
+)
 def test_each_argument_of_a_public_function_is_explained(name):
     function = getattr(yolojax, name)
     explained = re.findall(r"^    (\w+): ", inspect.getdoc(function).split("Raises")[0], re.M)

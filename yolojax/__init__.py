@@ -10,8 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from yolojax.api.model import Model, load
+    from yolojax.api.projects import export, init
+    from yolojax.api.results import Result
     from yolojax.api.runs import Run, evaluate, train
     from yolojax.diagnostics import InputError
+    from yolojax.importing.making import Project
+    from yolojax.inference.shipping import Export
     from yolojax.runtime.compiling import compiler_options
     from yolojax.scoring.accuracy import Accuracy
     from yolojax.scoring.darknet_map import Score
@@ -22,8 +26,11 @@ __version__ = "0.1.0"
 __all__ = [
     "Accuracy",
     "Detections",
+    "Export",
     "InputError",
     "Model",
+    "Project",
+    "Result",
     "Run",
     "Score",
     "TrainState",
@@ -31,6 +38,8 @@ __all__ = [
     "compiler_options",
     "eval_step",
     "evaluate",
+    "export",
+    "init",
     "load",
     "train",
     "train_step",
@@ -38,8 +47,12 @@ __all__ = [
 
 _HOMES = {
     "api.model": ("Model", "load"),
+    "api.projects": ("export", "init"),
+    "api.results": ("Result",),
     "api.runs": ("Run", "evaluate", "train"),
     "diagnostics": ("InputError",),
+    "importing.making": ("Project",),
+    "inference.shipping": ("Export",),
     "runtime.compiling": ("compiler_options",),
     "scoring.accuracy": ("Accuracy",),
     "scoring.darknet_map": ("Score",),

@@ -38,7 +38,8 @@ def command_line(words: Iterable[str]) -> str:
     return " ".join(word if _BARE.fullmatch(word) else f'"{word}"' for word in words)
 
 
-def require(extra: str, feature: str) -> None:
+def require(extra: str, feature: str, modules: Iterable[str] = ()) -> None:
     """Call before any long work. `feature` is the flag or command that needs the extra."""
-    if importlib.util.find_spec(_MODULES[extra]) is None:
-        raise refusal(feature, f"{_MODULES[extra]} is not installed", f"run: {install_line(extra)}")
+    for module in modules or [_MODULES[extra]]:
+        if importlib.util.find_spec(module) is None:
+            raise refusal(feature, f"{module} is not installed", f"run: {install_line(extra)}")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from classes import write_class_folders
 from exports import coco
 from helpers import ROOT, TRAIN, edit, refuse, run, succeed, write_video
 from PIL import Image
@@ -25,6 +26,8 @@ INIT = ("init", "obj.data", "--cfg", "net.cfg", "--out", "o", "--overwrite")
 ANCHORS = ("detector", "calc_anchors", "obj.data", "-width", 64, "-height", 64)
 SWEEP = ("sweep", *TRAIN[1:], "--grid", "net.momentum=.8")
 COMPARE = ("compare", "fixed.weights", "fixed.weights", "--cfg", "net.cfg", "--data", "obj.data")
+BACKBONE = ("backbone", "photos", "--cfg", "net.cfg", "--out", "o", "--resume")
+CROP = "detections/crops/square/valid_0000-64.jpg"
 # By verb and flag: a command, and one of the files that it writes.
 OUTPUTS = {
     "check --json": (("check", *MODEL, "--json", "o.json"), "o.json"),
@@ -39,6 +42,7 @@ OUTPUTS = {
     "partial out": (("partial", *DARKNET[1:], "o.weights", 2), "o.weights"),
     "detect --json": (("detect", PHOTO, *MODEL, "--json", "o.json"), "o.json"),
     "detect --out": (("detect", PHOTO, *MODEL, "--out", "o"), "o/valid_0000.jpg"),
+    "detect crops": (("detect", PHOTO, *MODEL, "--save-crops"), CROP),
     "detect video": (("detect", "clip.mp4", *MODEL, "--out", "o"), "o/clip.mp4"),
     "detect labels": (("detect", PHOTO, *MODEL, "--overwrite-labels"), "obj/valid_0000.txt"),
     "detector test": (TEST, "predictions.jpg"),
@@ -54,6 +58,7 @@ OUTPUTS = {
     "train --backup": ((*TRAIN, "--backup", "o", "--resume"), "o/net_effective.cfg"),
     "train": ((*TRAIN, "--resume"), ".yolojax-run.json"),
     "init --out": (INIT, "o/obj.names"),
+    "backbone --out": ((*BACKBONE, "--set", "net.max_batches=1"), "o/net.conv.3"),
     "sweep --out": ((*SWEEP, "--out", "o"), "o/best.cfg"),
     "demo --out": (("demo", "--out", "o", "--set", "net.max_batches=x"), "o/obj.names"),
 }
@@ -80,7 +85,8 @@ def test_every_flag_that_names_a_file_is_an_input_or_is_tried_here():
         for action in importlib.import_module(f"yolojax.cli.{verb}").build_parser()._actions:
             if action.metavar in ("FILE", "DIR", "PATH", "VIDEO", "OUT") or action.type is Path:
                 flag = next(iter(action.option_strings), action.dest)
-                assert action.dest in INPUTS or f"{verb} {flag}" in OUTPUTS
+                twin = "detector" if verb == "classifier" else verb  # they share these flags' code
+                assert action.dest in INPUTS or f"{twin} {flag}" in OUTPUTS
 
 
 def test_only_the_rule_opens_files_for_writing():
@@ -99,6 +105,7 @@ def test_an_output_replaces_only_its_own_kind(name, fixed):
     (argv, output), code = OUTPUTS[name], int(name == "demo --out")
     path = Path(output)
     write_video("clip.mp4", frames=2)
+    write_class_folders("photos", 2)
     assert run(*argv).code == code
     first = files()
     assert path in first

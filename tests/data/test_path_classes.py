@@ -34,7 +34,9 @@ def test_one_path(path, name):
 
 def test_shared_folders_count_last():
     assert read("cat/train/dog/1.jpg", "cat/train/train/1.jpg") == (["dog", "train"], [])
-    assert read("/home/cat/1_dog.png", "/home/cat/2_cat.png") == (["dog", "cat"], [])
+    assert read("/cat/all/1_dog.png", "/cat/all/2_cat.png") == (["dog", "cat"], [])
+    assert read("train/1_dog.png", "train/2_cat.png") == (["dog", "cat"], [])
+    assert read("val/dog/n1.png", "val/dog/n10.png") == (["dog", "dog"], [])
     assert read("dog/1.png", "dog/with a cat.png") == (["dog", "dog"], [])
 
 

@@ -87,7 +87,7 @@ def check_small(cfg, case, folder):
     "name",
     [
         pytest.param(path.stem, marks=[pytest.mark.slow] * (path.stem == "yolov4"))
-        for path in sorted(ROOT.glob("configs/yolo*.cfg"))
+        for path in sorted(REFERENCE.glob("forward/*.npz"))
     ],
 )
 def test_a_bundled_cfg_gives_our_boxes_and_scores(name, tmp_path):
@@ -265,7 +265,7 @@ def test_a_refusal_writes_nothing(fixed, monkeypatch):
     assert "the class counts differ" in refuse(*EXPORT, "--names", "two.names")
     succeed("partial", "net.cfg", "fixed.weights", "net.conv.1", 1)
     assert "this is a backbone" in refuse("export", "--cfg", "net.cfg", "--weights", "net.conv.1")
-    monkeypatch.setattr(onnx_model, "MOST_WEIGHT_BYTES", 1000)
+    monkeypatch.setattr("yolojax.exporting.writing.MOST_WEIGHT_BYTES", 1000)
     assert "an ONNX file holds 1,000" in refuse(*EXPORT)
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert re.search(r"onnx is not installed; run: .* pip install .*\[onnx\]", refuse(*EXPORT))

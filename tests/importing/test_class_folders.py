@@ -111,3 +111,53 @@ def test_a_detector_starts_from_the_backbone_that_its_trunk_learned(project):
     assert "already finished" in succeed(*backbone, *flags, "--resume").err
     Path("net.cfg").write_text(CFG.replace("filters=8", "filters=9"))
     assert "are not those of net.cfg" in refuse(*backbone, *flags, "--resume")
+
+
+def test_backbone_keeps_off_a_detectors_data_and_project(project):
+    succeed("init", "obj.data", "--out", "run", "--cfg", "net.cfg")
+    before = Path("run/obj.names").read_text()
+    flags = "--cfg", "net.cfg", "--out"
+    assert "a detector's labels" in refuse("backbone", "run/obj/train", *flags, "trunk")
+    write_class_folders("photos", 3)
+    assert "another project" in refuse("backbone", "photos", *flags, "run", "--overwrite")
+    assert Path("run/obj.names").read_text() == before
+
+
+@pytest.mark.parametrize("stray", ["sample", "val/images", "test/unknown", "seg_pred/seg_pred"])
+def test_a_folder_without_labels_beside_the_splits_is_no_class(stray):
+    write_class_folders("set/train", 5)
+    if "seg" in stray:
+        write_class_folders("set/val", 2, first=5)
+    write_class_folders("set", 2, [stray])
+    assert "is in no class's folder" in succeed("init", "set", "--out", "run").err
+    assert names() == sorted(NAMES)
+
+
+def test_folders_that_are_no_classes_or_that_differ_between_splits_are_told():
+    write_class_folders("pairs", 2, ["images", "masks"])
+    assert "--format classes" in refuse("init", "pairs", "--out", "run")
+    write_class_folders("one", 2, ["sky"])
+    assert "only sky" in refuse("init", "one", "--out", "run", "--format", "classes")
+    write_class_folders("set/train", 2)
+    write_class_folders("set/val", 2, ["ruby", "skies"], first=2)
+    assert "no training image is of skies" in succeed("init", "set", "--out", "run").err
+
+
+def test_darknets_lists_decide_where_the_folders_say_nothing(class_project):
+    Path("flat").mkdir()
+    for split in ("train", "valid"):
+        paths = [Path(line) for line in Path(f"{split}.txt").read_text().split()]
+        moved = [path.rename(f"flat/{path.stem}_{path.parent.name}.png") for path in paths]
+        Path(f"{split}.txt").write_text("\n".join(map(str, moved)))
+    edit("obj.data", "top=2", "top=3")
+    succeed("init", "obj.data", "--out", "run")
+    assert listed("valid") == {(n, f"{i:03}_{n}.png") for n in NAMES for i in range(8, 12)}
+    assert "top = 3" in Path("run/obj.data").read_text()
+
+
+def test_a_folder_as_a_list_is_read_to_any_depth(class_project):
+    Path("train/sky/more").mkdir()
+    Path("train/sky/000.png").rename("train/sky/more/000.png")
+    Path("train/sky/more/round").symlink_to("..")
+    edit("obj.data", "train.txt", "train")
+    assert check().train["images"] == 24

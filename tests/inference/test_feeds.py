@@ -7,7 +7,8 @@ import pytest
 from helpers import succeed
 
 from yolojax.display.listener import Listener
-from yolojax.inference.feeds import HostFeed, PoolFeed
+from yolojax.inference.feeds import HostFeed
+from yolojax.inference.pool_feed import PoolFeed
 from yolojax.inference.views import LetterBox, Stretched, Tiled
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.devices import Machine
@@ -45,7 +46,7 @@ def test_both_give_the_same_inputs(view, channels):
         }
 
     host, device = (
-        inputs(HostFeed(images.get, view, channels, machine)),
+        inputs(HostFeed(images.get, view, channels, machine.workers)),
         inputs(PoolFeed(pool, images.get, sizes, view, channels, machine)),
     )
     assert list(host) == list(device) and len({piece.item for piece in host}) == 6

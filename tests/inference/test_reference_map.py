@@ -4,7 +4,7 @@ import re
 import pytest
 from helpers import REFERENCE, sets, succeed
 
-from yolojax.inference import predictor
+from yolojax.inference import forward
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from yolojax.inference import predictor
 )
 @pytest.mark.parametrize("loader", ["host", "device"])
 def test_map_of_drawn_shapes_is_darknets(darknet, loader, monkeypatch, tmp_path):
-    monkeypatch.setattr(predictor, "SHORTLISTED", 30)  # which some of these images overflow
+    monkeypatch.setattr(forward, "SHORTLISTED", 30)  # which some of these images overflow
     monkeypatch.chdir(REFERENCE / "map")
     flags = re.sub(r"-(\w+)", lambda flag: f"--{flag[1].replace('_', '-')}", darknet["flags"])
     files = "--cfg", "net.cfg", "--data", "obj.data", "--weights", "net.weights", "--loader", loader

@@ -104,5 +104,6 @@ def test_what_is_missing_is_named(fixed):
 def test_a_class_that_one_model_never_finds_is_set_apart():
     classes = {0: Difference(0.5, 0.52, 0, 0, 9), 1: Difference(0, 0.9, 0, 0, 9)}
     entrant = Entrant("a.weights", 2, MapSettings())
-    comparison = Comparison(entrant, entrant, None, ["cat", "dog"], classes[0], classes, [])
+    common = ("a", "b"), "mAP", None, ["cat", "dog"], classes[0], classes
+    comparison = Comparison(*common, entrant, entrant, [])
     assert re.search(r"Without .?dog.*change by \+0.0200 on average", comparison.conclusion())

@@ -91,6 +91,7 @@ VALUES = {
 
 def traced_keys(update):
     owners = [each for each in vars(hyper).values() if hasattr(each, "_fields")]
+    owners.remove(hyper.ClassHyper)  # a classifier's; a detector has its one key in each head
     for owner in owners:
         for key in fields_of(owner):
             assert owner in PLACES, f"say in PLACES which section takes {owner.__name__}'s keys"

@@ -19,11 +19,11 @@ def test_the_cfg_is_built_once_per_change_and_the_weights_are_read_once(
     flags, builds, fixed, monkeypatch
 ):
     calls = collections.Counter()
-    for module, name in ((build, "_assemble"), (weights, "_read_header")):
+    for module, name in ((build, "_detector"), (weights, "_read_header")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, n=name, f=real: calls.update([n]) or f(*a))
     succeed(*TRAIN, "--weights", "fixed.weights", *flags)
-    assert calls == {"_assemble": builds, "_read_header": 1}
+    assert calls == {"_detector": builds, "_read_header": 1}
 
 
 def test_weights_that_learned_other_coordinates_get_a_warning():

@@ -27,10 +27,10 @@ _LOG = logging.getLogger("yolojax")
 
 class Logged(Listener):
     def note(self, text: str) -> None:
-        _LOG.info("%s", text)
+        _LOG.info("%s", self.as_shown(text))
 
     def warn(self, diagnostic: Diagnostic) -> None:
-        _LOG.warning("%s", diagnostic)
+        _LOG.warning("%s", self.as_shown(str(diagnostic)))
 
     def iteration(self, report: IterationFigures) -> None:
         self.note(iteration_line(report))

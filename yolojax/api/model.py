@@ -1,31 +1,33 @@
 """A network with its weights, for detecting in arrays and for a training loop of one's own."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from PIL import Image
 
 from yolojax import steps
 from yolojax.api import arguments
 from yolojax.api.arguments import Devices, File, Logged, Overrides, Tile
+from yolojax.api.results import Classes, Result, Source, listed_sources, pixels_from, result_of
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import with_overrides
-from yolojax.data.images import Pixels
 from yolojax.diagnostics import Location, refusal
 from yolojax.formats.weights import Weights, initial_arrays, read_weights, write_weights
-from yolojax.inference.predictor import Forward, detector, forward_of
+from yolojax.inference.forward import Forward, forward_of
+from yolojax.inference.predictor import Prediction, detector
 from yolojax.model import Detector
 from yolojax.project.inputs import Inputs
 from yolojax.project.tile_settings import with_derived_tile
 from yolojax.recipes import recipe_of
 from yolojax.runtime.devices import Machine
 from yolojax.scoring.darknet_map import NMS_THRESHOLD
-from yolojax.scoring.nms import Detections, selected
+from yolojax.scoring.nms import selected
 from yolojax.spec.graph import array_name
 from yolojax.spec.hyper import Hyper
 from yolojax.spec.network import Network
@@ -66,78 +68,74 @@ class Model:
         return self._network.batching.size
 
     @overload
-    def detect(
-        self,
-        images: np.ndarray,
-        *,
-        thresh: float = ...,
-        nms: float = ...,
-        tile: Tile = ...,
-        tile_overlap: float | None = ...,
-    ) -> Detections: ...
+    def detect(self, images: np.ndarray | Image.Image, **options: Any) -> Result: ...
 
     @overload
-    def detect(
-        self,
-        images: Sequence[np.ndarray],
-        *,
-        thresh: float = ...,
-        nms: float = ...,
-        tile: Tile = ...,
-        tile_overlap: float | None = ...,
-    ) -> list[Detections]: ...
+    def detect(self, images: list[Any] | tuple[Any, ...], **options: Any) -> list[Result]: ...
 
-    def detect(
+    @overload
+    def detect(self, images: Source | Sequence[Source], **options: Any) -> Any: ...
+
+    def detect(  # type: ignore[misc]
         self,
-        images: np.ndarray | Sequence[np.ndarray],
+        images: Source | Sequence[Source],
         *,
         thresh: float = 0.25,
         nms: float = NMS_THRESHOLD,
+        classes: Classes | None = None,
         tile: Tile = None,
         tile_overlap: float | None = None,
-    ) -> Detections | list[Detections]:
-        """Find the objects in one image, or in each of a list of images.
+    ) -> Result | list[Result]:
+        """Find the objects in one image, or in each image of a list or a folder.
 
         A classifier gives its classes, each with the whole image as its box.
 
         Args:
-            images: RGB or grey `uint8` arrays, of any height and width.
+            images: Paths, PIL images, or RGB or grey `uint8` arrays, of any height and width.
             thresh: The lowest score to report.
             nms: The overlap above which the weaker of two boxes of one class is removed.
+            classes: The only classes to report, by name or number.
             tile: As for `load`, in place of the model's own.
             tile_overlap: Likewise.
         """
         arguments.check_range(0, 1, thresh=thresh)
         arguments.check_range(0.01, 1, nms=nms)
-        single = not isinstance(images, list | tuple)
-        network = self._tiled(tile, tile_overlap)
-        found = self._predict([images] if single else images, network, thresh, nms)
-        found = [selected(each, each.scores > thresh) for each in found]
+        (sources, single), network = listed_sources(images), self._tiled(tile, tile_overlap)
+        found = [
+            result_of(
+                selected(each.found, each.found.scores > thresh),
+                each.item,
+                each.size,
+                self.names,
+                network.graph.classifies,
+            ).filter(classes)
+            for each in self._predict(sources, network, thresh, nms)
+        ]
         return found[0] if single else found
 
-    def classify(self, images: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
-        """A classifier's probability for each class: one row, or one for each of a list of images.
+    def classify(self, images: Source | Sequence[Source]) -> np.ndarray:
+        """A classifier's probability for each class: one row, or one for each of several images.
 
         Args:
-            images: RGB or grey `uint8` arrays, of any height and width.
+            images: As for `detect`.
         """
         if not self._network.graph.classifies:
             raise refusal("classify", "this model is a detector", "call detect")
-        single = not isinstance(images, list | tuple)
-        found = self._predict([images] if single else images, self._network, 0, NMS_THRESHOLD)
-        scores = np.full((len(found), len(self.names)), np.nan, np.float32)
-        for row, each in zip(scores, found, strict=True):
-            row[each.labels] = each.scores
+        sources, single = listed_sources(images)
+        scores = np.full((len(sources), len(self.names)), np.nan, np.float32)
+        for row, each in zip(scores, self._predict(sources, self._network, 0, 1), strict=True):
+            row[each.found.labels] = each.found.scores
         return scores[0] if single else scores
 
     def _predict(
-        self, images: Iterable[object], network: Network, thresh: float, nms: float
-    ) -> list[Detections]:
-        pixels = [_pixels(image) for image in images]
-        sizes = [(len(each), each.shape[1]) for each in pixels]
-        batched = len(sizes) > 1 or any(network.resolution.window(size) != size for size in sizes)
+        self, sources: list[Source], network: Network, thresh: float, nms: float
+    ) -> Iterator[Prediction[Source]]:
+        batched = len(sources) > 1
+        if network.tiling.size and len(sources) == 1:
+            height, width, _ = pixels_from(sources[0]).shape
+            batched = network.resolution.window((height, width)) != (height, width)
         predictor = detector(network, self._forward(batched), thresh, nms)
-        return [each.found for each in predictor.predict(predictor.host_feed(_pixels), pixels)]
+        return predictor.predict(predictor.host_feed(pixels_from), sources)
 
     @functools.cached_property
     def _forward(self) -> Callable[[bool], Forward]:
@@ -174,16 +172,6 @@ class Model:
         arrays = self.variables.params | self.variables.batch_stats
         names = (array_name(index, tensor.name) for index, tensor in self._network.tensors())
         write_weights(Path(path), Weights({n: np.asarray(arrays[n]) for n in names}, self._seen))
-
-
-def _pixels(image: object) -> Pixels:
-    pixels = np.asarray(image)
-    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-    if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,)) or not pixels.size:
-        problem = f"{pixels.dtype} of shape {pixels.shape} is not an image"
-        fix = "read the file first" if pixels.ndim == 0 else "pass uint8 of height × width × 3"
-        raise refusal("detect", problem, fix)
-    return np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
 
 
 def load(

@@ -1,5 +1,6 @@
 """Training and scoring from Python, with the files and results of the commands."""
 
+import contextlib
 import os
 import signal
 from dataclasses import dataclass, replace
@@ -8,11 +9,16 @@ from typing import Any, Literal
 
 from yolojax.api import arguments
 from yolojax.api.arguments import Devices, File, Logged, Overrides, Tile
+from yolojax.api.progress import Callback, Progress, in_a_notebook
+from yolojax.diagnostics import refusal
 from yolojax.formats.metrics import Record, read_rows
+from yolojax.formats.shipped import is_onnx
 from yolojax.inference.loading import load_evaluation
 from yolojax.project.inputs import Inputs
+from yolojax.project.latest_run import without_cfg
 from yolojax.runtime.compute import Auto, Loader
 from yolojax.runtime.devices import Machine
+from yolojax.runtime.process import caching
 from yolojax.runtime.signals import Interrupted
 from yolojax.scoring.darknet_map import MapSettings
 from yolojax.spec.keys import LARGEST_INT
@@ -63,6 +69,9 @@ def train(
     together: int | None = None,
     tf32: bool = True,
     deterministic: bool = True,
+    progress: bool | None = None,
+    callback: Callback | None = None,
+    compilation_cache: bool | File = False,
 ) -> Run:
     """Train as `yolojax train` does, and write the same files.
 
@@ -93,6 +102,11 @@ def train(
             otherwise as many as fit.
         tf32: Let a GPU round float32 convolutions to TF32.
         deterministic: Make a GPU give the same bytes for the same seed.
+        progress: Show how far the run is. The default is to do so only in a notebook.
+        callback: Called with a dict for each iteration and each evaluation, as in `Run.metrics`.
+            If it raises, the run is saved and ends.
+        compilation_cache: Keep the compiled steps on disk, so that a later run starts sooner: in
+            this folder, or if it is True, where the commands keep theirs.
 
     Raises:
         InputError: A file or an argument is wrong, or the run has diverged.
@@ -114,11 +128,14 @@ def train(
         map_every=map_every,
         patience=patience,
     )
-    plan = plan_training(options, listener := Logged())
+    listener = Progress(in_a_notebook() if progress is None else progress, callback)
+    plan = plan_training(options, listener)
     files = plan.files
     try:
         if not plan.finished:
-            files, request = loop.train(plan, Machine.of(options.compute), listener)
+            folder = None if isinstance(compilation_cache, bool) else Path(compilation_cache)
+            with caching(folder) if compilation_cache else contextlib.nullcontext():
+                files, request = loop.train(plan, Machine.of(options.compute), listener)
             request.check()
     except Interrupted as stop:
         signal.raise_signal(stop.number)
@@ -128,7 +145,7 @@ def train(
 
 
 def evaluate(
-    cfg: File,
+    cfg: File | None,
     data: File,
     weights: File,
     *,
@@ -149,9 +166,9 @@ def evaluate(
     """Score weights on the validation list, as `yolojax eval` does.
 
     Args:
-        cfg: The cfg that the weights were trained with.
+        cfg: The cfg that the weights were trained with, or None for an exported model.
         data: A Darknet `.data` file.
-        weights: A whole `.weights` file.
+        weights: A whole `.weights` file, or an exported `.onnx`.
         weights_names: The names that `weights` learned, if their run did not save them.
         overrides: Changes to the cfg, such as `{"net.width": 608}`.
         adapt: Fit your own cfg's classes and filters to the data, in memory.
@@ -179,8 +196,12 @@ def evaluate(
     sources = arguments.sources(
         overrides, adapt, cfg=cfg, data=data, weights=weights, weights_names=weights_names
     )
+    if is_onnx(sources.weights):
+        sources = without_cfg(sources, Logged())
+    elif not cfg:
+        raise refusal("cfg", "weights need their cfg", "pass the run's _effective.cfg")
     evaluator, variables = load_evaluation(
-        Inputs(replace(sources, top=top), Logged()),
+        Inputs(replace(sources, top=top), Logged(), runs_exports=True),
         MapSettings(iou_thresh, thresh, points),
         lambda: Machine.of(replace(arguments.compute(device, precision), tf32=tf32)),
         split,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from yolojax.cfg import checks
-from yolojax.cfg.sections import Section, classifies, parse_sections, read_sections, render
+from yolojax.cfg.sections import Section, classifies, read_sections, render, sections_of_text
 from yolojax.diagnostics import Location, Problems, did_you_mean, excerpt
 from yolojax.spec.classifier import Ending
 from yolojax.spec.graph import Graph
@@ -76,8 +76,7 @@ def read_cfg(path: str, problems: Problems | None = None) -> Cfg:
 
 def cfg_from_text(text: str, path: str) -> Cfg:
     """A cfg that is stored inside another file, such as a checkpoint."""
-    lines = ((Location(path, number), line) for number, line in enumerate(text.split("\n"), 1))
-    return build_cfg(path, parse_sections(path, lines, problems := Problems()), problems)
+    return build_cfg(path, sections_of_text(text, path, problems := Problems()), problems)
 
 
 def build_cfg(path: str, sections: list[Section], problems: Problems) -> Cfg:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from yolojax.cfg.build import Cfg, build_cfg, count_key, parse_section
-from yolojax.cfg.sections import Section, classifies, read_sections
+from yolojax.cfg.sections import Section, classifies, read_sections, sections_of_text
 from yolojax.diagnostics import InputError, Location, Problems, did_you_mean
 from yolojax.formats.text import Entry
 from yolojax.spec.network import HEAD_SECTIONS, SECTION_ALIASES
@@ -28,16 +28,21 @@ class Adaptation:
 
 
 def read_edited_cfg(
-    path: str, overrides: Sequence[str], adaptation: Adaptation | None, problems: Problems
+    path: str,
+    overrides: Sequence[str],
+    adaptation: Adaptation | None,
+    problems: Problems,
+    text: str = "",
 ) -> tuple[Cfg, list[str]]:
     """The cfg after `--set` and adapting, and each `key=value` that adapting wrote.
 
+    A `text` stands in for the file's.
     An error that is in `problems` already, such as one in the data, does not stop these checks.
     If the cfg has errors of its own, they are added to `problems`, and an empty error is raised.
     """
     own = Problems()
     try:
-        sections = read_sections(path, own)
+        sections = sections_of_text(text, path, own) if text else read_sections(path, own)
         _apply_overrides(sections, overrides, own)
         written = _adapt(sections, adaptation, own) if adaptation else []
         return build_cfg(path, sections, own), written

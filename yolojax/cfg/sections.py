@@ -46,6 +46,12 @@ def read_sections(path: str, problems: Problems) -> list[Section]:
     return parse_sections(path, read_lines(path, "a cfg"), problems)
 
 
+def sections_of_text(text: str, path: str, problems: Problems) -> list[Section]:
+    """Of a cfg that is stored inside another file."""
+    lines = ((Location(path, number), line) for number, line in enumerate(text.split("\n"), 1))
+    return parse_sections(path, lines, problems)
+
+
 def parse_sections(
     path: str, lines: Iterable[tuple[Location, str]], problems: Problems
 ) -> list[Section]:

@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from yolojax.spec.classifier import Connected, Ending
 from yolojax.spec.graph import Node
 from yolojax.spec.heads import Head
-from yolojax.spec.layers import Convolutional, Pool
+from yolojax.spec.layers import Convolutional, Layer, Pool
 from yolojax.spec.network import SECTION_KINDS, Network
 
 _SECTION_NAMES = {kind.owners[0]: name for name, kind in SECTION_KINDS.items()}
+
+
+def section_name(layer: Layer) -> str:
+    return _SECTION_NAMES[type(layer)]
 
 
 def bflops(network: Network) -> float:
@@ -21,7 +25,7 @@ def layer_table(network: Network) -> Iterator[str]:
     for node in network.nodes():
         flops = node.layer.flops(*node.inputs) / 1e9
         shapes = str(node.inputs[0]), str(node.shape)
-        kind = _SECTION_NAMES[type(node.layer)]
+        kind = section_name(node.layer)
         yield row.format(
             node.index, kind, _detail(node), *shapes, f"{flops:.3f}" if flops else ""
         ).rstrip()

@@ -131,7 +131,7 @@ def add_files(parser: Parser, required: Sequence[str] = ()) -> None:
     for name, text in (
         ("cfg", "a Darknet cfg, or the name of a bundled one such as yolov4-tiny.cfg"),
         ("data", "a Darknet .data file"),
-        ("weights", "a .weights file"),
+        ("weights", "a .weights file; eval and detect take an exported .onnx too"),
     ):
         parser.add_argument(f"--{name}", required=name in required, metavar="FILE", help=text)
     add_weights_names(parser)

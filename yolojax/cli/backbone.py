@@ -9,7 +9,7 @@ from pathlib import Path
 
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.classifier_fit import trunk_length, trunk_text
-from yolojax.cli import arguments, compute_flags, init, train
+from yolojax.cli import arguments, compute_flags, train
 from yolojax.cli.arguments import COUNT, Parser
 from yolojax.cli.console import Console
 from yolojax.diagnostics import refusal
@@ -18,6 +18,8 @@ from yolojax.extras import command_line
 from yolojax.formats import kinds
 from yolojax.formats.outputs import prepare_output, write_text
 from yolojax.formats.weights import read_weights, write_weights
+from yolojax.importing.making import InitOptions, make_project
+from yolojax.importing.reading import ImportOptions
 from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.run_files import RunFiles
 from yolojax.training.options import TrainingOptions
@@ -41,7 +43,9 @@ def build_parser() -> Parser:
 
 
 def run(argv: Sequence[str], console: Console) -> None:
-    args = build_parser().parse(argv)
+    args = (parser := build_parser()).parse(argv)
+    if args.resume and args.overwrite:
+        parser.error("--resume keeps what is there, and --overwrite replaces it: choose one")
     detector = Inputs(Sources(args.cfg, kind="detector"), console)
     detector.conclude()
     assert detector.cfg
@@ -52,7 +56,9 @@ def run(argv: Sequence[str], console: Console) -> None:
     )
     if out.exists():
         prepare_output(out, kinds.BACKBONE)
-    if not (args.resume and cfg.is_file() and data.is_file()):
+    if args.resume and cfg.is_file() and data.is_file():
+        console.note(f"Going on with the images that {data} lists; SOURCE is not read again")
+    else:
         _make_project(args, cfg, text, console)
     sources = replace(arguments.sources_from(args), cfg=str(cfg), data=str(data))
     inputs = Inputs(replace(sources, kind="classifier"), Listener())
@@ -72,19 +78,30 @@ def run(argv: Sequence[str], console: Console) -> None:
     train.start(options, console)
     trained = read_weights(str(files.weights("final")), inputs.cfg.network)
     write_weights(out, trained.below(layers), kinds.BACKBONE)
-    console.note(f"Saved the backbone as {out}. To train the detector from it:")
+    console.note(f"Saved the backbone as {out}. To train the detector from it, with its .data:")
     words = ["yolojax", "train", "--cfg", args.cfg, "--data", "obj.data", "--weights", str(out)]
     console.say(command_line(words))
 
 
 def _make_project(args: argparse.Namespace, cfg: Path, text: str, console: Console) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        write_text(draft := Path(folder, cfg.name), text, kinds.CFG)
-        console.shown_as[str(draft)] = str(cfg)
-        own = init.build_parser().parse(["-", "--out", "-", "--format", "classes"])
-        shared = {name: value for name, value in vars(args).items() if name in own}
-        vars(own).update(shared, cfg=str(draft), seed=args.seed or 0, recipe=args.recipe)
-        init.make_project(own, console, fits_input=True)
+    if (folder := cfg.parent).joinpath("obj.data").exists() and not cfg.exists():
+        raise refusal(str(folder), "it holds another project", "give --out a new folder")
+    if cfg.exists() and not args.overwrite:
+        fix = "pass --resume to go on with it, or --overwrite to start again"
+        raise refusal(str(folder), "it already holds a backbone's project", fix)
+    sources = arguments.sources_from(args)
+    reading = ImportOptions(sources=args.source, seed=args.seed or 0, tolerance=sources.tolerance)
+    options = InitOptions(
+        reading=reading,
+        out=args.out,
+        overrides=sources.overrides,
+        overwrite=args.overwrite,
+        fits_input=True,
+    )
+    with tempfile.TemporaryDirectory() as temporary:
+        write_text(draft := Path(temporary, cfg.name), text, kinds.CFG)
+        console.show_as(str(draft), str(cfg))
+        make_project(replace(options, cfg=str(draft)), console)
 
 
 def _check_same_trunk(detector: Cfg, classifier: Cfg, layers: int) -> None:

@@ -15,9 +15,10 @@ from yolojax.display.columns import aligned
 from yolojax.display.listener import Listener, NoRepeats
 from yolojax.formats import kinds
 from yolojax.formats.outputs import prepare_output
+from yolojax.formats.shipped import is_onnx
 from yolojax.inference import loading
 from yolojax.project.inputs import Inputs, Sources
-from yolojax.project.latest_run import read_latest_run, weights_of_run
+from yolojax.project.latest_run import data_of_latest_run, weights_of_run
 from yolojax.project.published import PUBLISHED
 from yolojax.project.run_files import RunFiles
 from yolojax.report.class_comparison import ClassComparison
@@ -30,7 +31,7 @@ from yolojax.scoring.darknet_map import MapSettings, Score
 def build_parser() -> Parser:
     parser = Parser("yolojax compare", __doc__)
     add = parser.add_argument
-    add("first", metavar="A", help="a .weights file, or the folder of a run")
+    add("first", metavar="A", help="a .weights or .onnx file, or the folder of a run")
     add("second", metavar="B", help="another, such as the later one")
     add("--data", metavar="FILE", help="a Darknet .data file (the latest run's)")
     for flag, text in (
@@ -70,7 +71,9 @@ def run(argv: Sequence[str], console: Console) -> None:
     arguments.check_distinct(parser, args, "json", "report")
     prepare_output(args.report, kinds.PAGE)
     listener, settings = NoRepeats(console), MapSettings(args.iou_thresh)
-    both = [Inputs(_sources(args, which, listener), listener) for which in (0, 1)]
+    both = [
+        Inputs(_sources(args, which, listener), listener, runs_exports=True) for which in (0, 1)
+    ]
     if both[0].classifies != both[1].classifies:
         raise refusal(
             args.second, "a classifier cannot be compared with a detector", "name two alike"
@@ -83,7 +86,9 @@ def run(argv: Sequence[str], console: Console) -> None:
         raise refusal(str(both[0].sources.data), problem, "add names = a file of class names")
     console.note(both[0].describe(args.split, dataset))
     for letter, inputs in zip("AB", both, strict=True):
-        console.say(f"{letter}: {inputs.sources.weights} with {inputs.sources.cfg}")
+        console.say(
+            f"{letter}: {inputs.sources.weights} with {inputs.sources.cfg or 'ONNX Runtime'}"
+        )
     weights = str(both[0].sources.weights), str(both[1].sources.weights)
     if both[0].classifies:
         answers = Answers(), Answers()
@@ -114,19 +119,14 @@ def _sources(args: argparse.Namespace, which: int, listener: Listener) -> Source
             given[which] if len(given) == 2 else None if own.is_file() else next(iter(given), None)
         )
 
-    cfg = chosen(args.cfg, saved.effective_cfg) or str(saved.effective_cfg)
-    if not (args.cfg or saved.effective_cfg.is_file()):
+    if not (args.cfg or is_onnx(weights) or saved.effective_cfg.is_file()):
         raise refusal(weights, "no run has saved a cfg beside these weights", "pass --cfg")
-    sources = arguments.sources_from(args)
-    if not sources.data:
-        if not (latest := read_latest_run()):
-            problem = "no training run was started from this directory"
-            raise refusal(str(Path.cwd()), problem, "name the images with --data")
-        tolerance = replace(sources.tolerance, exif=sources.tolerance.exif and latest.exif)
-        sources = replace(sources, data=latest.data, tolerance=tolerance)
-    return replace(
-        sources, cfg=cfg, weights=weights, weights_names=chosen(args.weights_names, saved.names)
-    )
+    sources = replace(data_of_latest_run(arguments.sources_from(args)), weights=weights)
+    if is_onnx(weights):
+        stated = args.weights_names[which] if len(args.weights_names) == 2 else None
+        return replace(sources, cfg=None, weights_names=stated)
+    cfg = chosen(args.cfg, saved.effective_cfg) or str(saved.effective_cfg)
+    return replace(sources, cfg=cfg, weights_names=chosen(args.weights_names, saved.names))
 
 
 def _weights(named: str, listener: Listener) -> str:

@@ -54,7 +54,6 @@ class Console(Listener):
         self._shown: IterationFigures | None = None
         self._headline = ""
         self._log: Path | None = None
-        self.shown_as: dict[str, str] = {}  # temporary paths, and the user's names for them
 
     def __enter__(self) -> Self:
         outputs.notes.addFilter(self._show_record)
@@ -80,11 +79,6 @@ class Console(Listener):
         """Every line from now on, with Darknet's for each iteration even if a bar is shown."""
         outputs.write_bytes(log, kinds.MARK + b"\n", kinds.LOG)
         self._log = log
-
-    def as_shown(self, text: str) -> str:
-        for temporary, name in self.shown_as.items():
-            text = text.replace(temporary, name)
-        return text
 
     def _copy(self, text: str) -> None:
         try:

@@ -1,38 +1,28 @@
 """Detect or classify in images, folders or videos. With no files named, uses the latest run."""
 
-import argparse
-import collections
 import contextlib
-import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import numpy as np
+from typing import get_args
 
 from yolojax.cli import arguments, compute_flags, detector
 from yolojax.cli.arguments import FRACTION, Parser
 from yolojax.cli.console import Console
-from yolojax.data.dataset import is_clutter, list_entries
+from yolojax.cli.detect_outputs import Writer
+from yolojax.data.dataset import class_entries, is_clutter, list_entries
 from yolojax.data.images import ImageError, image_size
 from yolojax.data.paths import Locator
-from yolojax.data.video import Video
 from yolojax.diagnostics import InputError, Location, Problems
-from yolojax.display.draw import write_picture
+from yolojax.display.draw import Captions, Style
 from yolojax.formats import kinds
-from yolojax.formats.outputs import may_replace
+from yolojax.formats.class_names import chosen_classes
+from yolojax.formats.shipped import is_onnx
 from yolojax.inference import loading, results
 from yolojax.inference.labelling import FAINTEST, Labeller
-from yolojax.inference.video_writing import video_writer
 from yolojax.project.inputs import Inputs
-from yolojax.project.latest_run import from_latest_run
+from yolojax.project.latest_run import from_latest_run, without_cfg
 from yolojax.runtime.signals import interruptible
-from yolojax.scoring.darknet_map import NMS_THRESHOLD
-from yolojax.scoring.nms import Detections, selected
-
-if TYPE_CHECKING:
-    from yolojax.inference.detection import Detection
 
 
 def build_parser() -> Parser:
@@ -49,7 +39,6 @@ def build_parser() -> Parser:
     add(
         "--nms",
         type=arguments.number(float, 0.01, 1),
-        default=NMS_THRESHOLD,
         metavar="X",
         help="overlap above which the weaker box goes (0.45)",
     )
@@ -65,6 +54,19 @@ def build_parser() -> Parser:
         choices=("mp4", "webm", "avi"),
         default="mp4",
         help="mp4 is slow to write without ffmpeg; avi is quick, but no browser plays it (mp4)",
+    )
+    text = "report only these classes, by name or number; repeatable"
+    add("--classes", action="append", metavar="A,B", help=text)
+    text = "of a video, use only every Nth frame (1)"
+    add("--frame-stride", type=arguments.COUNT, default=1, metavar="N", help=text)
+    text = "name and score, the name alone, or nothing (full)"
+    add("--captions", choices=get_args(Captions), default="full", help=text)
+    text = "of the boxes (it follows the picture's size)"
+    add("--line-width", type=arguments.number(int, 1, 1000), metavar="PIXELS", help=text)
+    add(
+        "--save-crops",
+        action="store_true",
+        help="save each object as crops/CLASS/NAME.jpg in --out",
     )
     add("--no-draw", action="store_true", help="write no pictures or videos")
     arguments.add_json(parser, kinds.DETECTIONS, "write the detections in Darknet's JSON form")
@@ -91,10 +93,12 @@ def run(argv: Sequence[str], console: Console) -> int:
         return detector.run_positional_detect(argv, console)
     args = build_parser().parse(argv)
     sources = arguments.sources_from(args)
-    if not (sources.cfg and sources.weights):
-        sources = from_latest_run(sources, console)
+    if is_onnx(sources.weights):
+        sources = without_cfg(sources, console)
+    elif not (sources.cfg and sources.weights):
+        sources = from_latest_run(sources, console, wants_images=False)
         console.note(f"Detecting with {sources.weights} and {sources.cfg}")
-    inputs = Inputs(sources, console)
+    inputs = Inputs(sources, console, runs_exports=True)
     paths = list(_expand(args.inputs, inputs.problems))
     videos = [path for path in paths if path.lower().endswith(kinds.VIDEO_ENDINGS)]
     images = [path for path in paths if not path.lower().endswith(kinds.VIDEO_ENDINGS)]
@@ -109,7 +113,10 @@ def run(argv: Sequence[str], console: Console) -> int:
         labeller.check(images, inputs.problems)
         for video in videos[:1]:
             inputs.problems.warn(Location(video), "a video gets no label files", "use --json")
-    if not args.no_draw and args.out.exists() and not args.out.is_dir():
+    if inputs.classifies and args.save_crops:
+        inputs.problems.error(Location("--save-crops"), "a classifier has no boxes", "leave it out")
+    skipped = _skipped(args.classes, inputs)
+    if (args.save_crops or not args.no_draw) and args.out.exists() and not args.out.is_dir():
         inputs.problems.error(Location(str(args.out)), "this is a file", "give --out a folder")
     batched = len(images) > 1 or bool(videos) or _is_tiled(images, inputs)
     detection = loading.load_detection(
@@ -119,11 +126,12 @@ def run(argv: Sequence[str], console: Console) -> int:
         batched=batched,
         most_overlap=args.nms,
     )
+    detection.skipped, detection.style = skipped, Style(args.captions, args.line_width)
     with interruptible(), contextlib.ExitStack() as outputs:
         record = args.json and outputs.enter_context(
             results.json_array(args.json, kinds.DETECTIONS)
         )
-        writer = _Writer(args, detection, record or (lambda _: None), paths, console)
+        writer = Writer(args, detection, record or (lambda _: None), paths, console)
         with contextlib.closing(labeller) if labeller else contextlib.nullcontext():
             writer.images(images, labeller)
         for path in videos:
@@ -133,6 +141,19 @@ def run(argv: Sequence[str], console: Console) -> int:
                 detection.unreadable.append(path)
                 console.note(str(error))
     return 1 if detection.unreadable else 0
+
+
+def _skipped(lists: list[str] | None, inputs: Inputs) -> list[int]:
+    """A name may hold a comma."""
+    if not (lists and inputs.cfg):
+        return []
+    words = [
+        word for each in lists for word in ([each] if each in inputs.names else each.split(","))
+    ]
+    with inputs.problems.collecting():
+        wanted = chosen_classes(words, inputs.names, "--classes")
+        return sorted(set(range(len(inputs.names))) - set(wanted))
+    return []
 
 
 def _is_tiled(images: Sequence[str], inputs: Inputs) -> bool:
@@ -151,6 +172,7 @@ def _expand(named: Sequence[str], problems: Problems) -> Iterator[str]:
         elif os.path.isdir(name) or name.lower().endswith(".txt"):
             with problems.collecting():
                 entries = [each for each in list_entries(name) if not is_clutter(each, problems)]
+                entries = entries or list(class_entries(name) if os.path.isdir(name) else ())
                 _warn_of_videos(name, problems)
                 if not entries:
                     problems.error(
@@ -167,64 +189,3 @@ def _warn_of_videos(folder: str, problems: Problems) -> None:
         if name.lower().endswith(kinds.VIDEO_ENDINGS) and not name.startswith("."):
             where = Location(os.path.join(folder, name))
             problems.warn(where, "a folder's videos are skipped", "name them too", "folder-video")
-
-
-class _Writer:
-    def __init__(
-        self,
-        args: argparse.Namespace,
-        detection: "Detection",
-        record: Callable[[object], None],
-        paths: list[str],
-        console: Console,
-    ) -> None:
-        self.args, self.detection, self.record, self.console = args, detection, record, console
-        self._taken = {os.path.realpath(path) for path in paths}
-        self._numbers: dict[str, Iterator[int]] = collections.defaultdict(
-            lambda: itertools.count(1)
-        )
-
-    def images(self, paths: list[str], labeller: Labeller | None) -> None:
-        for number, (path, pixels, seen) in enumerate(self.detection.in_images(paths), 1):
-            found = self._above_threshold(seen)
-            self.record(self.detection.record(number, path, found))
-            self.console.say("\n".join([f"{path}:", *self.detection.lines(found, pixels)]))
-            if not self.args.no_draw:
-                output = self._output(path, ".jpg", kinds.PICTURE)
-                write_picture(output, self.detection.drawn(found, pixels))
-            if labeller:
-                labeller.save(path, seen)
-        if paths and not self.args.no_draw:
-            self.console.note(f"The pictures are in {self.args.out}")
-
-    def video(self, path: str) -> None:
-        source, number = Video(path), 0
-        ending = f".{self.args.video_format}"
-        output = None if self.args.no_draw else self._output(path, ending, kinds.VIDEO)
-        with video_writer(output, source) if output else contextlib.nullcontext() as write:
-            for number, (_, pixels, seen) in enumerate(self.detection.in_video(source), 1):
-                found = self._above_threshold(seen)
-                self.record(self.detection.record(number, path, found))
-                if write:
-                    write(np.asarray(self.detection.drawn(found, pixels)))
-        self.console.note(f"{path}: {number} frames" + (f", drawn in {output}" if output else ""))
-
-    def _above_threshold(self, seen: Detections) -> Detections:
-        """The labeller looks below it too."""
-        return selected(seen, seen.scores > self.args.thresh)
-
-    def _output(self, source: str, suffix: str, kind: kinds.Kind) -> Path:
-        """A name that is neither an input's, nor another output's, nor that of a user's file."""
-        self.args.out.mkdir(parents=True, exist_ok=True)
-        stem, kept = Path(source).stem, None
-        while True:
-            number = next(self._numbers[stem + suffix])
-            path = self.args.out / f"{stem}{f'-{number}' * (number > 1)}{suffix}"
-            if (real := os.path.realpath(path)) not in self._taken:
-                if may_replace(path, kind):
-                    break
-                kept = kept or path
-        if kept:
-            self.console.note(f"{kept} is not our drawing and is kept, so {path} is written")
-        self._taken.add(real)
-        return path

@@ -13,9 +13,10 @@ from yolojax.display.coco_lines import coco_lines
 from yolojax.extras import require
 from yolojax.formats import kinds
 from yolojax.formats.outputs import prepare_output, write_json
+from yolojax.formats.shipped import is_onnx
 from yolojax.inference import loading
 from yolojax.project.inputs import Inputs, Sources, Split
-from yolojax.project.latest_run import from_latest_run
+from yolojax.project.latest_run import data_of_latest_run, from_latest_run, without_cfg
 from yolojax.report.class_report import (
     Answers,
     write_class_json,
@@ -78,7 +79,9 @@ def run(argv: Sequence[str], console: Console) -> None:
     if args.report:
         prepare_output(args.report, kinds.PAGE)
     sources = arguments.sources_from(args)
-    if not (sources.cfg and sources.data and sources.weights):
+    if is_onnx(sources.weights):
+        sources = data_of_latest_run(without_cfg(sources, console))
+    elif not (sources.cfg and sources.data and sources.weights):
         sources = from_latest_run(sources, console)
         console.say(f"Scoring {sources.weights} with {sources.cfg} on {sources.data}")
     settings = MapSettings(args.iou_thresh, args.thresh, args.points)
@@ -100,7 +103,7 @@ def evaluate(
     review: Path | None = None,
 ) -> tuple[AnyScore, list[str]]:
     """One pass over the images serves every output."""
-    inputs = Inputs(sources, console)
+    inputs = Inputs(sources, console, runs_exports=True)
     if coco and inputs.classifies:
         inputs.problems.error(Location("--coco"), "a classifier has no boxes", "leave it out")
     start = compute_flags.starter(compute, console)

@@ -1,19 +1,17 @@
 """Write a network as ONNX. With no files named, exports the latest run started here."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 from yolojax.cli import arguments
-from yolojax.cli.arguments import Parser
+from yolojax.cli.arguments import COUNT, FRACTION, Parser
 from yolojax.cli.console import Console
-from yolojax.diagnostics import Location
-from yolojax.extras import require
-from yolojax.formats import kinds
-from yolojax.formats.class_names import are_numbered
-from yolojax.formats.outputs import prepare_output
-from yolojax.project.inputs import Inputs
+from yolojax.exporting.options import MOST_DETECTIONS, ExportOptions
+from yolojax.inference.shipping import cost_line, export
 from yolojax.project.latest_run import data_of_run, from_latest_run
+
+_NEEDS = {"thresh": "nms", "max_detections": "nms", "calibration_images": "int8"}
 
 
 def build_parser() -> Parser:
@@ -22,33 +20,47 @@ def build_parser() -> Parser:
     add = parser.add_argument
     add("--names", metavar="FILE", help="the class names, if there is no --data")
     add("--out", type=Path, metavar="FILE", help="the model (the weights' name, with .onnx)")
+    add(
+        "--nms",
+        dest="iou_thresh",
+        nargs="?",
+        type=arguments.number(float, 0.01, 1),
+        const=ExportOptions.iou_thresh,
+        metavar="X",
+        help="put the threshold and NMS into the graph, with this overlap (0.45)",
+    )
+    add("--thresh", type=FRACTION, metavar="X", help="for --nms: the lowest score to keep (0.25)")
+    most, text = (
+        arguments.number(int, 1, MOST_DETECTIONS),
+        "for --nms: the rows of its outputs (300)",
+    )
+    add("--max-detections", type=most, metavar="N", help=text)
+    add("--dynamic", action="store_true", help="take any input size that the stride allows")
+    add("--raw-heads", action="store_true", help="give each head's input, and leave decoding out")
+    add("--half", action="store_true", help="store and compute the layers in float16")
+    add("--int8", action="store_true", help="quantise to 8 bits, calibrated on the training images")
+    add("--calibration-images", type=COUNT, metavar="N", help="for --int8: how many to use (100)")
     arguments.add_overrides(parser)
     arguments.add_tiling(parser)
     arguments.add_adapt(parser)
+    arguments.add_tolerance(parser)
     return parser
 
 
 def run(argv: Sequence[str], console: Console) -> None:
-    args = build_parser().parse(argv)
-    require("onnx", "yolojax export")
+    args = (parser := build_parser()).parse(argv)
+    args.nms = args.iou_thresh is not None
+    given = {
+        f.name: value for f in fields(ExportOptions) if (value := vars(args)[f.name]) is not None
+    }
+    for name, needed in _NEEDS.items():
+        if name in given and not given[needed]:
+            parser.error(f"--{name.replace('_', '-')} needs --{needed}")
     sources = arguments.sources_from(args)
     if not (sources.cfg and sources.weights):
-        sources = from_latest_run(sources, console)
+        sources = from_latest_run(sources, console, wants_images=False)
         console.note(f"Exporting {sources.weights} with {sources.cfg}")
     elif not (sources.data or sources.names):
         sources = replace(sources, data=data_of_run(sources.weights))
-    inputs = Inputs(sources, console)
-    if inputs.cfg and are_numbered(inputs.names):
-        problem = "the model's class names will be numbers"
-        inputs.problems.warn(Location(inputs.cfg.path), problem, "pass --data or --names")
-    network, weights = inputs.for_detection()
-    out = args.out or Path(f"{Path(str(sources.weights)).stem}.onnx")
-    prepare_output(out, kinds.ONNX)
-    from yolojax.exporting.model import write_onnx
-
-    write_onnx(out, network, weights.arrays, inputs.names)
-    height, width = network.batching.size
-    fitting = "letterboxed" if network.augmentation.letter_box else "stretched"
-    fitting = "resized and cropped" if network.graph.classifies else fitting
-    taken = f"tiles of {network.tiling.tile}" if network.tiling.size else "images"
-    console.note(f"Saved {out}, which takes {taken} {fitting} to {width}x{height}")
+    if (made := export(sources, args.out, ExportOptions(**given), console)).score:
+        console.say(cost_line(made))

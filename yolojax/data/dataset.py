@@ -75,23 +75,35 @@ def list_entries(path: str) -> Iterator[Entry]:
     if not os.path.isdir(path):
         yield from read_list(path)
         return
-    try:
-        names = sorted(
-            n for n in os.listdir(path) if n.lower().endswith(EXTENSIONS) and n[0] != "."
-        )
-    except OSError as error:
-        raise refusal(path, f"cannot be read: {error.strerror}", "check its permissions") from None
-    if not names and os.path.isdir(inner := os.path.join(path, "images")):
+    if not (own := _images_in(path)) and os.path.isdir(inner := os.path.join(path, "images")):
         yield from list_entries(inner)
-    yield from (Entry(image, Location(image)) for image in (os.path.join(path, n) for n in names))
+    yield from own
 
 
 def class_entries(path: str) -> Iterator[Entry]:
-    """`list_entries`, and after a folder's own images those of each folder in it."""
-    yield from list_entries(path)
-    for name in sorted(os.listdir(path)) if os.path.isdir(path) else ():
-        if os.path.isdir(inner := os.path.join(path, name)) and name != "images" and name[0] != ".":
-            yield from list_entries(inner)
+    """The lines of a list, or the images of a folder and of all the folders in it."""
+    if not os.path.isdir(path):
+        yield from read_list(path)
+        return
+    seen = set()  # since a link may lead in a circle
+    for folder, inner, _ in os.walk(path, followlinks=True):
+        is_new = (real := os.path.realpath(folder)) not in seen
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if is_new and name[0] != ".")
+        yield from _images_in(folder) if is_new else ()
+    if not seen:
+        _images_in(path)  # which says why it cannot be read
+
+
+def _images_in(folder: str) -> list[Entry]:
+    try:
+        names = [n for n in os.listdir(folder) if n.lower().endswith(EXTENSIONS) and n[0] != "."]
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror}"
+        raise refusal(folder, problem, "check its permissions") from None
+    return [
+        Entry(path, Location(path)) for path in (os.path.join(folder, n) for n in sorted(names))
+    ]
 
 
 def is_clutter(entry: Entry, problems: Problems | None = None) -> bool:

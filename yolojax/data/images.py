@@ -104,6 +104,11 @@ def read_image(path: str, channels: int = 3, exif: bool = True) -> Pixels:
         return _to_pixels(image, channels)
 
 
+def pixels_of(image: Image.Image) -> Pixels:
+    """8-bit RGB, from any of Pillow's modes."""
+    return _to_pixels(image, 3)
+
+
 def to_grey(pixels: Pixels) -> Pixels:
     return pixels if pixels.shape[2] == 1 else _to_pixels(Image.fromarray(pixels), 1)
 

@@ -12,6 +12,7 @@ from yolojax.formats.text import Entry
 WHOLE_IMAGE = (0.5, 0.5, 1.0, 1.0)  # the box that a classifier's labels have
 
 _FOLDER, _WORD, _PART = range(3)  # what a name can be in a path, from the surest
+_SPLITS = ("train", "val", "valid", "test")
 
 
 class _Mention(NamedTuple):
@@ -32,8 +33,13 @@ def classes_of(entries: Sequence[Entry], names: Sequence[str], problems: Problem
     mentions = [list(_mentions(path, sought)) for path in paths]
     first, last = (extreme(paths, default="").split("/")[:-1] for extreme in (min, max))
     alike = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
-    shared = sum(len(folder) + 1 for folder, _ in alike)
-    if len({each.label for found in mentions for each in found if each.end > shared}) < 2:
+    folders = [folder for folder, _ in alike]
+    shared = sum(len(folder) + 1 for folder in folders)
+    later = [each for found in mentions for each in found if each.end > shared]
+    # As in a list of one class, `val/2/0.png` and `val/2/1.png`; but `train/1_cat.png` is no train.
+    if folders and folders[-1] in sought and folders[-1].lower() not in _SPLITS:
+        later = [each for each in later if each.kind == _FOLDER]
+    if len({each.label for each in later}) < 2:
         shared = 0
     labels = []
     for entry, found in zip(entries, mentions, strict=True):

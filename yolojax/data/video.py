@@ -10,15 +10,15 @@ import cv2
 from yolojax.data.images import Pixels
 from yolojax.diagnostics import Diagnostic, Location, refusal
 
-_USUAL_RATE = 25.0
+_USUAL_RATE, _SLOWEST_RATE = 25.0, 1.0  # some encoders refuse less than a frame a second
 _NEARLY_ALL = 0.9  # a stated count of frames is often only the duration times the rate
 _MOST_BOXES = 100_000
 
 
 class Video:
-    """A file, a stream's address, or a camera's number."""
+    """A file, a stream's address, or a camera's number. It gives one frame in `stride`."""
 
-    def __init__(self, source: str | int) -> None:
+    def __init__(self, source: str | int, stride: int = 1) -> None:
         self.name = f"camera {source}" if isinstance(source, int) else source
         if isinstance(source, str) and "://" not in source and not os.path.exists(source):
             raise refusal(source, "expected a video, but there is no such file", "check the path")
@@ -30,7 +30,8 @@ class Video:
             problem = "no frame can be read" + ", since the file is cut short" * cut
             raise refusal(self.name, problem, "check that it is a video or camera that plays")
         rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = rate if 0 < rate <= 1000 else _USUAL_RATE
+        self._own_rate, self.stride = rate if 0 < rate <= 1000 else _USUAL_RATE, stride
+        self.rate = max(self._own_rate / stride, min(self._own_rate, _SLOWEST_RATE))
         self.size = self._first.shape[:2]
         self._stated = self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
         self._read, self._seconds = 0, 0.0
@@ -41,8 +42,12 @@ class Video:
             while readable:
                 self._read += 1
                 self._seconds = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
-                readable, frame = self._capture.read()
+                if (self._read - 1) % self.stride == 0:
+                    yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+                if self._read % self.stride:
+                    readable = self._capture.grab()
+                else:
+                    readable, frame = self._capture.read()
         finally:
             self._capture.release()
 
@@ -53,7 +58,7 @@ class Video:
         read = f"only {self._read}{stated} frames could be read"
         if self.is_file and _is_cut_short(self.name):
             return Diagnostic(where, f"the video is truncated, and {read}", fix)
-        reached = max(self._read, self._seconds * self.rate + 1)
+        reached = max(self._read, self._seconds * self._own_rate + 1)
         if self.is_file and reached < _NEARLY_ALL * self._stated - 1:
             problem = f"{read}, so it may be damaged or truncated"
             harmless = "a trimmed clip, or one whose sound lasts longer, overstates its frames too"

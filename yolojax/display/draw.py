@@ -6,6 +6,7 @@ import contextlib
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -31,6 +32,26 @@ _FONTS = (
 )
 
 
+Captions = Literal["full", "names", "none"]
+
+
+class Style(NamedTuple):
+    """Without a `line_width`, it follows from the sizes of the picture and of the box."""
+
+    captions: Captions = "full"
+    line_width: int | None = None
+
+    def texts(
+        self, labels: Sequence[int], names: Sequence[str], scores: Sequence[float]
+    ) -> list[str]:
+        endings = [f" {score:.2f}" for score in scores if self.captions == "full"]
+        pairs = zip(labels, endings or [""] * len(labels), strict=True)
+        return [names[label] + ending for label, ending in pairs if self.captions != "none"]
+
+
+USUAL_STYLE = Style()
+
+
 @functools.cache
 def font_of(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     """The first of the system's fonts that Pillow finds. Pillow's own has only ASCII letters."""
@@ -51,16 +72,19 @@ def _in_colour(pixels: Pixels) -> Image.Image:
 
 
 def draw_classes(
-    pixels: Pixels, labels: Sequence[int], names: Sequence[str], scores: Sequence[float]
+    pixels: Pixels,
+    labels: Sequence[int],
+    names: Sequence[str],
+    scores: Sequence[float],
+    style: Style = USUAL_STYLE,
 ) -> Image.Image:
     """A caption for each, from the top left corner. A small picture is enlarged to hold them."""
     image = _in_colour(pixels)
     if (zoom := -(-_LEAST_CAPTIONED // max(image.size))) > 1:
         image = image.resize((zoom * image.width, zoom * image.height), Image.Resampling.NEAREST)
     pen, size = ImageDraw.Draw(image), max(_LEAST_FONT, min(image.size) // 28)
-    for row, (label, score) in enumerate(zip(labels, scores, strict=True), 1):
-        foot = 0, row * (size + 4)
-        _caption(pen, f"{names[label]} {score:.2f}", label, size, foot, image.width)
+    for row, text in enumerate(style.texts(labels, names, scores)):
+        _caption(pen, text, labels[row], size, (0, (row + 1) * (size + 4)), image.width)
     return image
 
 
@@ -70,6 +94,7 @@ def draw_boxes(
     labels: Sequence[int],
     names: Sequence[str],
     scores: Sequence[float] = (),
+    style: Style = USUAL_STYLE,
 ) -> Image.Image:
     """Boxes are centres and sizes in fractions of the image. The first is drawn on top.
 
@@ -85,9 +110,9 @@ def draw_boxes(
     pen = ImageDraw.Draw(image)
     for box, label, side in reversed(list(zip(edges.tolist(), labels, sides, strict=True))):
         line = max(1, min(max(2, height // 300), int(side) // _SIDES_PER_LINE))
-        pen.rectangle(box, outline=_colour(label), width=line)
-    endings = [f" {score:.2f}" for score in scores] or [""] * len(boxes)
-    texts = [names[label] + ending for label, ending in zip(labels, endings, strict=True)]
+        pen.rectangle(box, outline=_colour(label), width=style.line_width or line)
+    if not (texts := style.texts(labels, names, scores)):
+        return image
     size = int(np.clip(np.median(sides) / 3, max(_LEAST_FONT, usual // 3), usual))
     covered = sum(map(len, texts)) * 0.6 * size * (size + 2)
     if len(texts) <= _FEW or covered <= _MOST_COVERED * width * height:
@@ -110,8 +135,12 @@ def _caption(
     pen.text((left + 2, top), text, fill="black", font=font)
 
 
-def draw_detections(pixels: Pixels, found: Detections, names: Sequence[str]) -> Image.Image:
-    return draw_boxes(pixels, found.boxes, found.labels.tolist(), names, found.scores.tolist())
+def draw_detections(
+    pixels: Pixels, found: Detections, names: Sequence[str], style: Style = USUAL_STYLE
+) -> Image.Image:
+    return draw_boxes(
+        pixels, found.boxes, found.labels.tolist(), names, found.scores.tolist(), style
+    )
 
 
 def contact_sheet(pictures: Sequence[Image.Image], columns: int) -> Image.Image:

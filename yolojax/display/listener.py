@@ -1,6 +1,8 @@
 """How a long piece of work tells its caller what is happening."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 from yolojax.diagnostics import Diagnostic
 from yolojax.display.darknet_lines import IterationFigures
@@ -9,6 +11,8 @@ from yolojax.scoring.measures import AnyScore
 
 class Listener:
     """Ignores all that it is told; the subclasses print or log. Any thread may call `warn`."""
+
+    _shown_as: Mapping[str, str] = MappingProxyType({})
 
     def note(self, text: str) -> None:
         pass
@@ -29,6 +33,18 @@ class Listener:
 
     def score(self, score: AnyScore, names: Sequence[str]) -> None:
         pass
+
+    def logged(self, row: dict[str, Any]) -> None:
+        """A line of the run's metrics. What this raises ends the run, after a save."""
+
+    def show_as(self, temporary: str, name: str) -> None:
+        """From now on, messages should give the user's `name` for a path of our making."""
+        self._shown_as = {**self._shown_as, temporary: name}
+
+    def as_shown(self, text: str) -> str:
+        for temporary, name in self._shown_as.items():
+            text = text.replace(temporary, name)
+        return text
 
     def has_seen_enough(self) -> bool:
         """Asked after each evaluation in training. True ends the run there, with final weights."""

@@ -11,9 +11,14 @@ Constant = float | np.ndarray
 
 @dataclass
 class Builder:
-    """Names start with `scope`, so that a viewer shows which layer of the cfg a node is from."""
+    """Names start with `scope`, so that a viewer shows which layer of the cfg a node is from.
+
+    Real constants are stored as `dtype`. In a `dynamic` graph, no node knows the image's size.
+    """
 
     scope: str = ""
+    dtype: type = np.float32
+    dynamic: bool = False
     nodes: list[NodeProto] = field(default_factory=list)
     constants: list[TensorProto] = field(default_factory=list)
 
@@ -27,6 +32,12 @@ class Builder:
         self.nodes.append(node)
         return Value(self, name)
 
+    def exact(self, values: np.ndarray, name: str = "") -> "Value":
+        """A constant that stays in float32."""
+        name = name or f"{self.scope}/constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values, np.float32), name))
+        return Value(self, name)
+
     def _name(self, operand: "Value | Constant | None") -> str:
         if operand is None:
             return ""
@@ -34,7 +45,7 @@ class Builder:
             return operand.name
         whole = isinstance(operand, np.ndarray) and operand.dtype.kind == "i"
         name = f"{self.scope}/constant_{len(self.constants)}"
-        array = np.asarray(operand, np.int64 if whole else np.float32)
+        array: np.ndarray = np.asarray(operand, np.int64 if whole else self.dtype)
         self.constants.append(numpy_helper.from_array(array, name))
         return name
 
@@ -68,10 +79,23 @@ class Value:
         return self.then("Slice", np.array([start]), np.array([stop]), np.array([axis]))
 
     def reshape(self, *shape: int) -> "Value":
-        """`shape` is that of one image's values. The batch stays free."""
-        return self.then("Reshape", np.array([-1, *shape]))
+        """`shape` is that of one image's values. The batch stays free, as may one more axis."""
+        return self.then("Reshape", np.array([0 if -1 in shape else -1, *shape]))
+
+    def cast(self, dtype: type) -> "Value":
+        return self.then("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def side(self, axis: int) -> "Value":
+        """The length of an axis, as a vector of one number."""
+        return self.then("Shape").slice(0, axis, axis + 1)
+
+    def named(self, name: str) -> "Value":
+        self.builder.nodes.append(
+            helper.make_node("Identity", [self.name], [name], f"{name}/named")
+        )
+        return Value(self.builder, name)
 
 
-def concatenate(values: Sequence[Value], axis: int) -> Value:
-    first, *rest = values
-    return first.then("Concat", *rest, axis=axis) if rest else first
+def concatenate(values: Sequence[Value | np.ndarray], axis: int) -> Value:
+    first = next(each for each in values if isinstance(each, Value))
+    return first.builder.add("Concat", values, axis=axis) if len(values) > 1 else first

@@ -15,11 +15,15 @@ def slot_count(head: Head, grid: Shape) -> int:
 
 
 def decode(
-    head: Head, hyper: HeadHyper, size: Size, grid: Shape, raw: Value
+    head: Head, hyper: HeadHyper, size: Size | Value, grid: Shape, raw: Value
 ) -> tuple[Value, Value]:
-    """Boxes as fractions of the network's input, and scores."""
+    """Boxes as fractions of the network's input, and scores.
+
+    In a dynamic graph, `size` is the input's width and height, and `grid` is not used.
+    """
+    slots = -1 if isinstance(size, Value) else slot_count(head, grid)
     depth = head.box_channels + 1 + head.classes
-    values = raw.then("Transpose", perm=[0, 2, 3, 1]).reshape(slot_count(head, grid), depth)
+    values = raw.then("Transpose", perm=[0, 2, 3, 1]).reshape(slots, depth)
     offsets, sizes = (_pair(head, values, first) for first in (0, 2))
     objectness = values.slice(2, head.box_channels, head.box_channels + 1)
     classes = values.slice(2, head.box_channels + 1, depth)
@@ -32,7 +36,13 @@ def decode(
         objectness *= _certainty(values)
     if isinstance(head, Region) and head.classfix == -1:
         objectness *= (objectness + 0.5).then("Floor")  # 0 below a half, and otherwise 1
+    if isinstance(size, Value):
+        return _place_anywhere(head, hyper, size, raw, offsets, growth), classes * objectness
     return _place(head, hyper, size, grid, offsets, growth), classes * objectness
+
+
+def anchors_of(head: Head, hyper: HeadHyper) -> np.ndarray:
+    return np.reshape(hyper.anchors[: 2 * head.num], (-1, 2))[list(head.anchor_ids)]
 
 
 def class_scores(ending: Ending, raw: Value) -> Value:
@@ -74,8 +84,24 @@ def _place(
     """From offsets within the cell and multiples of the anchor to fractions of the input."""
     cells = np.array([grid.width, grid.height])
     reach, unit = (hyper.scale_x_y, size[::-1]) if isinstance(hyper, YoloHyper) else (1.0, cells)
-    anchors = np.reshape(hyper.anchors[: 2 * head.num], (-1, 2))[list(head.anchor_ids)] / unit
+    anchors = anchors_of(head, hyper) / unit
     row, column, anchor = np.indices((grid.height, grid.width, len(anchors))).reshape(3, 1, -1)
     corners = np.stack([column, row], 2) - (reach - 1) / 2
     centres = offsets * (reach / cells).reshape(1, 1, 2) + corners / cells
     return concatenate([centres, growth * anchors[anchor]], 2)
+
+
+def _place_anywhere(
+    head: Head, hyper: HeadHyper, size: Value, raw: Value, offsets: Value, growth: Value
+) -> Value:
+    """`_place`, with the grid worked out from the head's input."""
+    count, (rows, columns) = np.array(len(head.anchor_ids)), map(raw.side, (2, 3))
+    cells = concatenate([columns, rows], 0).cast(np.float32)
+    reach, unit = (hyper.scale_x_y, size) if isinstance(hyper, YoloHyper) else (1.0, cells)
+    limit = (rows * columns * count).then("Squeeze", np.array([0]))
+    slots = raw.builder.add("Range", [np.array(0), limit, np.array(1)]).reshape(1)
+    cell = slots / count
+    anchor, row = (slots - cell * count).reshape(), cell / columns
+    corners = concatenate([cell - row * columns, row], 1).cast(np.float32) - (reach - 1) / 2
+    anchors = raw.builder.exact(anchors_of(head, hyper)).then("Gather", anchor)
+    return concatenate([(offsets * reach + corners) / cells, growth * anchors / unit], 2)

@@ -162,7 +162,7 @@ def _upsample(layer: layers.Upsample, x: Value) -> Value:
     enlarged = x.then(
         "Resize",
         None,
-        np.array([1, 1, layer.stride, layer.stride], float),
+        x.builder.exact(np.array([1, 1, layer.stride, layer.stride])),
         mode="nearest",
         coordinate_transformation_mode="asymmetric",
         nearest_mode="floor",
@@ -176,7 +176,24 @@ def _reorg(layer: layers.Reorg3d, x: Value, node: Node) -> Value:
     OpenCV 4 takes the `SpaceToDepth` operator only with a batch of one.
     """
     out, stride = node.shape, layer.stride
+    if x.builder.dynamic:
+        return _reorg_any_size(layer, x, node)
     height, width, _ = node.inputs[0] if isinstance(layer, layers.Reorg) else out
     planes = math.prod(out) // (height * width * stride**2)
     blocks = x.reshape(planes, height, stride, width, stride)
     return blocks.then("Transpose", perm=[0, 3, 5, 1, 2, 4]).reshape(out.channels, *out[:2])
+
+
+def _reorg_any_size(layer: layers.Reorg3d, x: Value, node: Node) -> Value:
+    step, channels = np.array([layer.stride]), node.inputs[0].channels
+    height, width = whole = x.side(2), x.side(3)
+    halved = [side / step for side in whole]
+    if isinstance(layer, layers.Reorg):
+        channels //= layer.stride**2
+    else:
+        height, width = halved
+    blocks = x.then(
+        "Reshape", concatenate([np.array([-1, channels]), height, step, width, step], 0)
+    )
+    moved = blocks.then("Transpose", perm=[0, 3, 5, 1, 2, 4])
+    return moved.then("Reshape", concatenate([np.array([-1, node.shape.channels]), *halved], 0))

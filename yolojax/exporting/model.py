@@ -1,107 +1,131 @@
-"""A network and its weights as one ONNX file. Needs the `onnx` extra, and no JAX."""
+"""A network and its weights as one ONNX model. Needs the `onnx` extra, and no JAX."""
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
+import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from yolojax import __version__
-from yolojax.diagnostics import refusal
-from yolojax.exporting.graph import Builder, Value
+from yolojax.exporting import metadata
+from yolojax.exporting.graph import Builder, Value, concatenate
 from yolojax.exporting.heads import class_scores, decode, slot_count
 from yolojax.exporting.layers import add_layer
-from yolojax.formats import kinds
-from yolojax.formats.outputs import write_bytes
+from yolojax.exporting.options import ExportOptions
+from yolojax.exporting.suppression import best_detections
+from yolojax.formats.shipped import raw_name
 from yolojax.formats.weights import Arrays
 from yolojax.spec.graph import array_name
 from yolojax.spec.network import Network
+from yolojax.spec.settings import Size
 
-VERSION = 1
 # Old enough for OpenCV 4 and for the converters of embedded devices.
 OPSET, IR_VERSION = 13, 7
-# Protocol buffers end at 2 GiB, and the nodes and the heads' grids need some of that.
-MOST_WEIGHT_BYTES = 2**31 - 2**26
+
+_PLAIN = ExportOptions()
 
 
-def write_onnx(path: Path, network: Network, arrays: Arrays, names: Sequence[str]) -> None:
-    needed = 4 * sum(t.size for node in network.nodes() for t in node.layer.tensors(*node.inputs))
-    if needed > MOST_WEIGHT_BYTES:
-        problem = f"the weights take {needed:,} bytes, and an ONNX file holds {MOST_WEIGHT_BYTES:,}"
-        raise refusal(str(path), problem, "export a smaller network")
-    write_bytes(path, build_model(network, arrays, names).SerializeToString(), kinds.ONNX)
+def build_model(
+    network: Network, arrays: Arrays, names: Sequence[str], options: ExportOptions = _PLAIN
+) -> ModelProto:
+    """`int8` is a further step, which needs images, and starts from float32."""
+    builder, graph = Builder(dynamic=options.dynamic), network.graph
+    images = Value(builder, "images")
+    raws = _add_layers(network, arrays, images, options.half and not options.int8)
+    outputs = _add_raw(network, raws, options) if options.raw_heads else []
+    if graph.classifies:
+        class_scores(graph.endings[graph.outputs[0]], raws[0]).named("scores")
+        outputs = [_batch_of("scores", graph.classes)]
+    elif options.decodes:
+        builder.scope = "size"
+        size = concatenate([images.side(3), images.side(2)], 0) if options.dynamic else None
+        outputs = _add_detections(network, raws, size and size.cast(np.float32), options) + outputs
+    sides = ("height", "width") if options.dynamic else network.batching.size
+    model = _model(builder, [_batch_of("images", graph.channels, *sides)], outputs)
+    facts = metadata.facts_of(network, names, options)
+    # OpenCV reads no metadata, so one entry repeats the rest where a search of the bytes finds it.
+    entries = facts | {"yolojax": {"yolojax": facts}}
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in entries.items()})
+    return model
 
 
-def build_model(network: Network, arrays: Arrays, names: Sequence[str]) -> ModelProto:
-    builder, graph = Builder(), network.graph
-    layers = _add_layers(network, arrays, Value(builder, "images"))
-    outputs = (_add_classes if graph.classifies else _add_detections)(network, layers)
+def build_decoder(network: Network) -> ModelProto:
+    """From the outputs of `raw_heads`, and the input's `size`, to boxes and scores."""
+    builder, heads = Builder(dynamic=True), list(network.graph.heads.values())
+    raws = [Value(builder, raw_name(number)) for number in range(len(heads))]
+    outputs = _add_detections(network, raws, Value(builder, "size"), _PLAIN)
+    pairs = zip(raws, heads, strict=True)
+    inputs = [_batch_of(raw.name, head.filters, None, None) for raw, head in pairs]
+    size = helper.make_tensor_value_info("size", TensorProto.FLOAT, [2])
+    return _model(builder, [*inputs, size], outputs)
+
+
+def _model(
+    builder: Builder, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]
+) -> ModelProto:
     model = helper.make_model(
-        helper.make_graph(
-            builder.nodes,
-            "yolojax",
-            [_batch_of("images", graph.channels, *network.batching.size)],
-            outputs,
-        ),
+        helper.make_graph(builder.nodes, "yolojax", inputs, outputs),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="yolojax",
         producer_version=__version__,
     )
     model.graph.initializer.extend(builder.constants)  # here, to spare a copy of the weights
-    helper.set_model_props(model, _metadata(network, names))
     return model
 
 
-def _batch_of(name: str, *shape: int) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["N", *shape])
+def _batch_of(name: str, *shape: int | str | None, kind: int = TensorProto.FLOAT) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, kind, ["N", *shape])
 
 
-def _add_layers(network: Network, arrays: Arrays, images: Value) -> dict[int, Value]:
-    outputs = {-1: images}
-    for node in network.nodes()[: max(network.graph.outputs) + 1]:
-        images.builder.scope, owner = str(node.index), network.graph.owner(node.index)
+def _add_layers(network: Network, arrays: Arrays, images: Value, half: bool) -> list[Value]:
+    """Gives the input of each head, in float32."""
+    builder, graph = images.builder, network.graph
+    builder.dtype = np.float16 if half else np.float32
+    outputs = {-1: images.cast(np.float16) if half else images}
+    for node in network.nodes()[: max(graph.outputs) + 1]:
+        builder.scope, owner = str(node.index), graph.owner(node.index)
         own = {t.name: arrays[array_name(owner, t.name)] for t in node.layer.tensors(*node.inputs)}
         inputs = [outputs[source] for source in node.layer.sources(node.index)]
         outputs[node.index] = add_layer(node, inputs, own)
+    builder.dtype = np.float32
+    return [outputs[index].cast(np.float32) if half else outputs[index] for index in graph.outputs]
+
+
+def _add_raw(network: Network, raws: list[Value], options: ExportOptions) -> list[ValueInfoProto]:
+    nodes, outputs = network.nodes(), []
+    for number, (index, raw) in enumerate(zip(network.graph.outputs, raws, strict=True)):
+        *grid, channels = nodes[index].shape
+        sides = [f"rows{number}", f"columns{number}"] if options.dynamic else grid
+        name = raw.named(raw_name(number)).name
+        outputs.append(_batch_of(name, channels, *sides))
     return outputs
 
 
-def _add_classes(network: Network, layers: dict[int, Value]) -> list[ValueInfoProto]:
-    (index,) = network.graph.outputs
-    scores = class_scores(network.graph.endings[index], layers[index])
-    scores.builder.nodes[-1].output[0] = "scores"
-    return [_batch_of("scores", network.graph.classes)]
-
-
-def _add_detections(network: Network, layers: dict[int, Value]) -> list[ValueInfoProto]:
-    builder, nodes, decoded = layers[-1].builder, network.nodes(), []
-    for (index, head), hyper in zip(network.graph.heads.items(), network.hyper.heads, strict=True):
+def _add_detections(
+    network: Network, raws: list[Value], size: Value | None, options: ExportOptions
+) -> list[ValueInfoProto]:
+    builder, graph, nodes, decoded = raws[0].builder, network.graph, network.nodes(), []
+    known: Size | Value = size or network.batching.size
+    for (index, head), hyper, raw in zip(
+        graph.heads.items(), network.hyper.heads, raws, strict=True
+    ):
         builder.scope = str(index)
-        decoded.append(
-            decode(head, hyper, network.batching.size, nodes[index].shape, layers[index])
-        )
-    for name, parts in zip(("boxes", "scores"), zip(*decoded, strict=True), strict=True):
+        decoded.append(decode(head, hyper, known, nodes[index].shape, raw))
+    boxes, scores = zip(*decoded, strict=True)
+    if options.nms:
+        builder.scope, most = "nms", options.max_detections
+        joined = concatenate(boxes, 1), concatenate(scores, 1)
+        for name, value in best_detections(*joined, graph.classes, options).items():
+            value.named(name)
+        return [
+            _batch_of("boxes", most, 4),
+            _batch_of("scores", most),
+            _batch_of("labels", most, kind=TensorProto.INT64),
+            _batch_of("count", kind=TensorProto.INT64),
+        ]
+    for name, parts in (("boxes", boxes), ("scores", scores)):
         sources = [part.name for part in parts]
         builder.nodes.append(helper.make_node("Concat", sources, [name], name, axis=1))
-    slots = sum(slot_count(head, nodes[i].shape) for i, head in network.graph.heads.items())
-    return [_batch_of("boxes", slots, 4), _batch_of("scores", slots, network.graph.classes)]
-
-
-def _metadata(network: Network, names: Sequence[str]) -> dict[str, str]:
-    """Each value is JSON. OpenCV reads no metadata, so one entry repeats the rest as an object
-    that a search of the file's bytes can find."""
-    facts = {
-        "version": VERSION,
-        "names": list(names),
-        "width": network.batching.width,
-        "height": network.batching.height,
-        "channels": network.graph.channels,
-        "letter_box": network.augmentation.letter_box,
-    }
-    if network.graph.classifies:
-        facts["task"] = "classification"
-    if tile := network.tiling.size:
-        facts |= {"tile": tile[::-1], "tile_overlap": network.tiling.tile_overlap}
-    entries = facts | {"yolojax": {"yolojax": facts}}
-    return {key: json.dumps(value) for key, value in entries.items()}
+    slots = "slots" if size else sum(slot_count(h, nodes[i].shape) for i, h in graph.heads.items())
+    return [_batch_of("boxes", slots, 4), _batch_of("scores", slots, graph.classes)]

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
+from yolojax.diagnostics import did_you_mean, excerpt, refusal
 from yolojax.formats import coco
 
 Places = list[int | None]
@@ -50,3 +51,20 @@ def listed(names: Iterable[str]) -> str:
     names = list(names)
     rest = len(names) - _MOST_LISTED
     return ", ".join(names[:_MOST_LISTED]) + f" and {rest} more" * (rest > 0)
+
+
+def chosen_classes(wanted: Iterable[object], names: Sequence[str], flag: str) -> list[int]:
+    """The numbers of classes that are given by name or by number. A name comes first."""
+    labels = []
+    for each in wanted:
+        text = str(each).strip()
+        found = [n for n, name in enumerate(names) if name == text and isinstance(each, str)]
+        if not found and text.isascii() and text.isdecimal() and int(text[:9]) < len(names):
+            found = [int(text)]
+        if not found and (place := places_among(names, [text])[0]) is not None:
+            found = [place]
+        if not found:
+            fix = did_you_mean(text, names) or f"choose from {listed(names)}"
+            raise refusal(flag, f"the model has no class {excerpt(text)}", fix)
+        labels += found
+    return labels

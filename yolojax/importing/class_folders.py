@@ -11,9 +11,12 @@ from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.formats.class_names import listed
 from yolojax.formats.datafile import read_names
 from yolojax.importing.collection import Collection, Item
-from yolojax.importing.survey import Survey, split_named
+from yolojax.importing.numbered_sources import collect_class_lists
+from yolojax.importing.survey import Survey, has_labels_beside, split_named
 
 _UNLISTABLE = re.compile(r"[\x00-\x1f\\/\ufeff\ud800-\udfff]")
+
+_NO_CLASSES = {"images", "image", "img", "imgs", "masks", "mask", "labels", "annotations"}
 
 
 class _Found(NamedTuple):
@@ -31,9 +34,39 @@ def class_folders(survey: Survey) -> set[str]:
     return {found.folder for found in _sorted_out(survey) if found.folder}
 
 
+def may_have_boxes(survey: Survey) -> bool:
+    """Files that may be a detector's labels count, though we cannot read them."""
+    return bool(survey.ending(".xml", ".json")) or has_labels_beside(survey)
+
+
+def looks_classified(survey: Survey) -> bool:
+    """`images` and `masks` are more likely two halves of one data set."""
+    folders = {name.lower() for name in class_folders(survey)}
+    return len(folders - _NO_CLASSES) > 1 and not may_have_boxes(survey)
+
+
+def check_classes(collection: Collection, where: Location) -> None:
+    """Once the data sets are joined and split."""
+    if len(collection.names) < 2:
+        problem = (
+            f"a classifier needs several classes, and there is only {listed(collection.names)}"
+        )
+        raise refusal(where, problem, "name the folder that has a folder for each class")
+    trained = {row[0] for item in collection.part("train") for _, row in item.rows}
+    if idle := [name for label, name in enumerate(collection.names) if label not in trained]:
+        fix = "check that each split's folders have the same names"
+        collection.problems.warn(where, f"no training image is of {listed(idle)}", fix)
+
+
 def collect_classes(paths: Sequence[str], collection: Collection) -> None:
+    """`paths` has Darknet's `.data` file for them, if there is one."""
     survey, problems = collection.survey, collection.problems
-    if not (folders := class_folders(survey)):
+    if paths and collect_class_lists(paths, collection):
+        return
+    if len(folders := class_folders(survey)) < 2 and may_have_boxes(survey):
+        problem = "these images have a detector's labels, and a classifier needs other data"
+        raise refusal(survey.root, problem, "make a folder for each class, with its images in it")
+    if not folders:
         problem = f"found {len(survey.images)} images, and none in a folder of its class"
         raise refusal(survey.root, problem, "make a folder for each class, with its images in it")
     names = {folder: folder_name(folder) for folder in sorted(folders)}
@@ -67,7 +100,11 @@ def _in_order(names: list[str], collection: Collection) -> list[str]:
 def _sorted_out(survey: Survey) -> Iterator[_Found]:
     root = survey.root if survey.images and _is_within(survey) else _common(survey.images)
     parts = {image: os.path.relpath(image, root).split(os.sep)[:-1] for image in survey.images}
-    return _within(parts, None)
+    found = list(_within(parts, None))
+    trained = {each.folder for each in found if each.split == "train"}
+    # A part that shares no class with `train`, such as `test/unknown`, has no labels.
+    known = {each.split for each in found if each.folder in trained or len(trained) < 2}
+    return (each if each.split in known else each._replace(folder=None) for each in found)
 
 
 def _is_within(survey: Survey) -> bool:
@@ -89,7 +126,10 @@ def _within(parts: dict[str, list[str]], split: str | None) -> Iterator[_Found]:
     splits = {name: split_named(name) for name in inner if split_named(name)}
     deep = {name for name, own in inner.items() if all(own.values())}
     # `train` is a class, as in the vehicle, where its neighbours are classes.
-    are_splits = not split and (len(splits) == len(inner) or (len(splits) > 1 and deep & {*splits}))
+    nested = {name for name in deep & {*splits} if not _holds_splits(inner[name])}
+    branches = any(len({folders[0] for folders in inner[name].values()}) > 1 for name in nested)
+    is_sure = (len(splits) > 1 and deep & {*splits}) or (branches and deep == nested)
+    are_splits = not split and (len(splits) == len(inner) or is_sure)
     for name, own in inner.items():
         if are_splits:
             yield from _within(own, splits.get(name))

@@ -110,7 +110,8 @@ class Collection:
             problem = f"the class {excerpt(name)} is not in --names"
             kind = f"unknown-{name}" if len(self.problems) < 40 else "unknown"
             if self.tolerance.drop_unknown_classes:
-                self.problems.warn(where, f"{problem}, so its box is dropped", "", kind)
+                what = "image" if self.is_classified else "box"
+                self.problems.warn(where, f"{problem}, so its {what} is dropped", "", kind)
             else:
                 self.problems.error(where, problem, "add it, or pass --drop-unknown-classes", kind)
         return label

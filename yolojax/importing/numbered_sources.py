@@ -3,7 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from yolojax.data.dataset import is_clutter
+from yolojax.data.dataset import class_entries, is_clutter
+from yolojax.data.path_classes import WHOLE_IMAGE, classes_of
 from yolojax.data.paths import LooseNames
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
 from yolojax.formats.datafile import read_datafile, read_list, read_names, spellings
@@ -80,6 +81,36 @@ def collect_darknet(paths: Sequence[str], collection: Collection) -> None:
     nearby = split_lists((p for p in survey.files if p not in lists.values()), survey.images)
     _add_images([*lists.items(), *(p for p in nearby if p[0] not in lists)], finder, collection)
     read_labels(collection, names or _nearby_names(collection), data.counts.get("classes"))
+
+
+def collect_class_lists(paths: Sequence[str], collection: Collection) -> bool:
+    """A classifier's `.data`. False if its files are not there, so that the folders must serve."""
+    path, problems = _only(paths), collection.problems
+    data, home = read_datafile(path, problems), os.path.dirname(path)
+    finder = _Paths(home, os.path.dirname(home))
+    keys = [key for key in ("labels", "names", "train", "valid") if key in data.entries]
+    files = {key: finder.find(data.entries[key].value) for key in keys}
+    for key in (key for key in keys if not files[key]):
+        problem = f"{excerpt(data.entries[key].value, 200)} is not there, and is not used"
+        problems.warn(data.entries[key].where, problem, "correct the path")
+    if not ((labels := files.get("labels")) and files.get("train")):
+        return False
+    sought = read_names(labels, problems)[: data.counts.get("classes")]
+    collection.names, collection.is_classified = collection.names or sought, True
+    if top := data.count("top", problems):
+        collection.settings["top"] = str(top)
+    for split in ("train", "valid"):
+        listing = files.get(split) or ""
+        entries = (
+            [e for e in class_entries(listing) if not is_clutter(e, problems)] if listing else []
+        )
+        for entry, label in zip(entries, classes_of(entries, sought, problems), strict=True):
+            if not (image := finder.find(entry.value, os.path.dirname(listing))):
+                collection.lose_missing(entry.where, entry.value, os.path.dirname(listing))
+            elif (own := collection.label_of(sought[label], entry.where)) is not None:
+                row = entry.where, (own, *WHOLE_IMAGE)
+                collection.items.append(Item(image, entry.where, split, rows=[row]))
+    return True
 
 
 def collect_folder(paths: Sequence[str], collection: Collection) -> None:

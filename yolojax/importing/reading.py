@@ -16,6 +16,7 @@ from yolojax.display.listener import Listener
 from yolojax.formats.class_names import are_numbered
 from yolojax.formats.datafile import read_names
 from yolojax.importing import sources, splits
+from yolojax.importing.class_folders import check_classes
 from yolojax.importing.collection import Collection, Item
 from yolojax.importing.joining import join
 from yolojax.importing.model_labels import take_model_labels
@@ -70,9 +71,12 @@ def read_sources(
                 raise refusal(source, problem, "make a project for each kind")
             _check_named(source, part, whole)
             join(whole, part, wanted)
+            whole.settings = part.settings | whole.settings
     whole = whole or part
     splits.draw(whole, options.valid_percent, options.seed)
     _check_overlap(whole)
+    if whole.is_classified and whole.names:
+        check_classes(whole, Location(options.sources[0]))
     for item in (item for item in whole.items if project and not os.path.exists(item.image)):
         fix = "restore it, or add its source again from where that is now"
         problems.warn(Location(item.image), "this link leads nowhere", fix, "dead-link")

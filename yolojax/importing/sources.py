@@ -5,14 +5,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from yolojax.data.label_paths import LabelFinder
 from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.formats.text import ARCHIVE, ZIP, open_file, recognise
-from yolojax.importing.class_folders import class_folders
+from yolojax.importing.class_folders import class_folders, looks_classified, may_have_boxes
 from yolojax.importing.collection import Collection, is_names_file
 from yolojax.importing.formats import CLASSES, CLASSIFIER_DATA, FORMATS, UNREAD, Format
 from yolojax.importing.splits import split_lists
-from yolojax.importing.survey import Survey, images_among, stem, walk
+from yolojax.importing.survey import Survey, has_labels_beside, images_among, stem, walk
 
 _SAMPLE = 50  # text files of each folder, which are read to tell what they all are
 _OTHER_TASKS = "(captions|person_keypoints|stuff|panoptic|image_info)_"
@@ -36,11 +35,12 @@ def recognise_source(
 ) -> tuple[Format, list[str]]:
     """The format, and the files that its reader starts from."""
     survey, may_classify = collection.survey, may_classify and not wanted
-    if wanted == CLASSES or (
-        may_classify and CLASSIFIER_DATA.is_on(source) and _has_classes(survey)
-    ):
-        return FORMATS[CLASSES], []
-    if not os.path.isdir(source):
+    is_file = not os.path.isdir(source)
+    described = [os.path.abspath(source)] if is_file else survey.ending(".data")
+    described = list(filter(CLASSIFIER_DATA.is_on, described))
+    if wanted == CLASSES or (may_classify and described and not may_have_boxes(survey)):
+        return FORMATS[CLASSES], described
+    if is_file:
         return _of_file(source, wanted), [os.path.abspath(source)]
     sample = list(_sample(survey.files))
     present = [
@@ -48,14 +48,9 @@ def recognise_source(
         for name, each in FORMATS.items()
         if any(map(each.sign.is_on, survey.files if name == "folder" else sample))
     ]
-    is_for_classes = present == ["darknet"] and any(map(CLASSIFIER_DATA.is_on, sample))
-    if (
-        may_classify
-        and (is_for_classes or not (present or _unread(sample)))
-        and _has_classes(survey)
-    ):
+    if may_classify and not (present or _unread(sample)) and looks_classified(survey):
         return FORMATS[CLASSES], []
-    if not wanted and present[:1] in ([], ["folder"]) and not _has_labels_beside(survey):
+    if not wanted and present[:1] in ([], ["folder"]) and not has_labels_beside(survey):
         # Rows of numbers that no image leads to are weaker evidence than any other sign.
         present = present[1:] + present[:1]
         if not present or (present == ["folder"] and _unread(sample, ".txt")):
@@ -149,17 +144,6 @@ def _unread(paths: Iterable[str], ending: str = "") -> str:
     return ""
 
 
-def _has_labels_beside(survey: Survey) -> bool:
-    """As when the source is `images`, or when no label file is sound enough to be a sign."""
-    return any(map(LabelFinder(Problems()).find, survey.images))
-
-
-def _has_classes(survey: Survey) -> bool:
-    """Files that may be a detector's labels, though we cannot read them, speak against it."""
-    may_be_labelled = survey.ending(".xml", ".json") or _has_labels_beside(survey)
-    return not may_be_labelled and len(class_folders(survey)) > 1
-
-
 def _nothing_found(survey: Survey, sample: list[str]) -> tuple[str, str]:
     if problem := _unread(sample):
         return problem, _EXPORT
@@ -171,6 +155,6 @@ def _nothing_found(survey: Survey, sample: list[str]) -> tuple[str, str]:
     problem = f"found {len(survey.images)} images, and no labels in a known format"
     if others := survey.ending(".xml", ".json", ".csv"):
         problem += f" ({os.path.basename(others[0])} is in another, or is damaged)"
-    return problem, _EXPORT + f"; --format {CLASSES} makes a classifier of its folders" * (
-        len(class_folders(survey)) > 1
-    )
+    if len(class_folders(survey)) > 1:
+        return problem, f"{_EXPORT}; --format {CLASSES} makes a classifier of its folders"
+    return problem, f"{_EXPORT}; a classifier needs a folder for each class"

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from yolojax.data.images import EXTENSIONS
+from yolojax.data.label_paths import LabelFinder
 from yolojax.data.paths import folded
 from yolojax.diagnostics import Location, Problems, excerpt
 from yolojax.formats import doubts
@@ -113,6 +114,11 @@ class Survey:
                 by_split = found.setdefault(parts[:level], {})
                 by_split.setdefault(split_named(name), set()).add(folded(name))
         return found
+
+
+def has_labels_beside(survey: Survey) -> bool:
+    """As when the source is `images`, or when no label file is sound enough to be a sign."""
+    return any(map(LabelFinder(Problems()).find, survey.images))
 
 
 class FileIndex:

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from yolojax.data.dataset import Dataset
 from yolojax.data.images import ImageError, Pixels, read_image
 from yolojax.data.video import Video
 from yolojax.diagnostics import Diagnostic, Location
-from yolojax.display.draw import draw_classes, draw_detections
+from yolojax.display.draw import USUAL_STYLE, Style, draw_classes, draw_detections
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_text
@@ -36,6 +37,7 @@ class Detection:
     listener: Listener
     unreadable: list[str] = field(default_factory=list)
     skipped: list[int] = field(default_factory=list)  # classes
+    style: Style = USUAL_STYLE
 
     def in_images(self, paths: Iterable[str]) -> Iterator[tuple[str, Pixels, Detections]]:
         return self._in_frames(map(Frame, paths))
@@ -63,7 +65,7 @@ class Detection:
         return results.frame_record(number, name, found, self.names)
 
     def drawn(self, found: Detections, pixels: Pixels) -> Image.Image:
-        return draw_detections(pixels, found, self.names)
+        return draw_detections(pixels, found, self.names, self.style)
 
     def _load(self, frame: Frame) -> Pixels | None:
         try:
@@ -103,6 +105,7 @@ class Classification(Detection):
     threshold: float = -math.inf
 
     def _shown(self, found: Detections) -> Detections:
+        found = selected(found, ~np.isin(found.labels, self.skipped))
         return selected(found, (found.scores[: self.top] > self.threshold).nonzero()[0])
 
     def lines(self, found: Detections, pixels: Pixels) -> Iterable[str]:
@@ -113,4 +116,6 @@ class Classification(Detection):
         return results.frame_record(number, name, found, self.names, with_boxes=False)
 
     def drawn(self, found: Detections, pixels: Pixels) -> Image.Image:
-        return draw_classes(pixels, found.labels.tolist(), self.names, found.scores.tolist())
+        return draw_classes(
+            pixels, found.labels.tolist(), self.names, found.scores.tolist(), self.style
+        )

@@ -1,108 +1,48 @@
 """Running a trained network over images: a feed gives the inputs, and a task reads the outputs."""
 
-import functools
-import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-import jax
 import numpy as np
-from jax import Array
-from jax.stages import Compiled
 
 from yolojax.data.images import Pixels
-from yolojax.display.listener import Listener
-from yolojax.inference.feeds import Feed, HostFeed, Piece, filled
+from yolojax.inference.feeds import Feed, HostFeed, Piece
 from yolojax.inference.tasks import Task, task_of
 from yolojax.inference.views import View, view_of
-from yolojax.runtime import compiling
-from yolojax.runtime.compilations import Compilation
-from yolojax.runtime.devices import Machine
 from yolojax.runtime.pipeline import map_ahead
 from yolojax.scoring.nms import Detections
-from yolojax.spec.hyper import Hyper
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
-from yolojax.steps import Variables, as_arrays, eval_step, on_device, shortlist, validation_step
 
 Item = TypeVar("Item")
 
-LARGEST_BATCH = 8
-SHORTLISTED = 512  # slots of each input; a trained network seldom has more above the threshold
 _MOST_READERS = 4  # NMS is many short NumPy calls, so more threads would only queue for the GIL
 
 
-def batch_size(network: Network, largest: int = LARGEST_BATCH) -> int:
-    """`largest` inputs of up to 416×416, and fewer of a larger size."""
-    return max(1, min(largest, largest * 416 * 416 // math.prod(network.batching.size)))
-
-
-class _Outputs(NamedTuple):
-    """A batch's results, which may still be on their way."""
-
-    whole: tuple[Array, ...]  # boxes, scores and perhaps the terms of the validation loss
-    short: tuple[Array, ...]  # what `shortlist` made of the first two, if anything
-
+class Outputs(Protocol):
     def row(self, number: int) -> list[np.ndarray]:
-        """The whole boxes and scores are fetched only if the shortlist could not hold them."""
-        if self.short and (count := np.asarray(self.short[2])[number]) <= self.short[0].shape[1]:
-            short = [np.asarray(part)[number, :count] for part in self.short[:2]]
-            return short + [np.asarray(part)[number] for part in self.whole[2:]]
-        return [np.asarray(part)[number] for part in self.whole]
+        """One input's boxes and scores, and perhaps its terms of the validation loss."""
 
 
-@dataclass(frozen=True)
-class Forward:
-    """The compiled network. Each of this process's devices takes `batch` inputs at a time.
+class Engine(Protocol):
+    """What runs the network: JAX on its weights, or ONNX Runtime on its export."""
 
-    With a `capacity`, each image comes with so many rows of targets, for the validation loss.
-    """
-
-    network: Network
-    variables: Variables
-    batch: int
-    machine: Machine
-    capacity: int | None = None
-    listener: Listener = field(default_factory=Listener)
+    @property
+    def network(self) -> Network: ...
 
     @property
     def count(self) -> int:
-        return self.batch * len(self.machine.local().devices)
+        """The inputs of one batch."""
 
-    def launch(self, images: Array, targets: list[np.ndarray], threshold: float) -> _Outputs:
-        """Returns at once."""
-        extra = [self.machine.local().scatter(filled(targets, self.count), 0)] if targets else []
-        whole = self.step(*self._arrays, images, *extra)
-        if self.machine.loader == "host" and self.machine.on_cpu:  # there is nothing to transfer
-            return _Outputs(whole, ())
-        short = shortlist(*whole[:2], np.float32(threshold), min(SHORTLISTED, whole[0].shape[1]))
-        for part in (*short, *whole[2:]):
-            part.copy_to_host_async()
-        return _Outputs(whole, short)
+    @property
+    def workers(self) -> int: ...
 
-    def compilation(self) -> Compilation:
-        """For this alone, `variables` may be descriptions of arrays."""
-        network, machine = self.network, self.machine.local()
-        shapes = [(*network.batching.size, network.graph.channels)]
-        inputs = (
-            jax.ShapeDtypeStruct((self.count, *shape), np.float32, sharding=machine.split(0))
-            for shape in ([*shapes, (self.capacity, 5)] if self.capacity else shapes)
-        )
-        arrays = compiling.described((self.variables, as_arrays(network.hyper)), machine.replicated)
-        function = validation_step if self.capacity else eval_step
-        return compiling.begin(machine, function, machine.model(network.graph), *arrays, *inputs)
+    def prepare(self) -> None:
+        """Do any slow work that the first batch would wait for."""
 
-    @functools.cached_property
-    def step(self) -> Compiled:
-        alone = self.machine.can_stop_alone
-        return self.compilation().result(self.listener, "Compiling the network", stoppable=alone)
-
-    @functools.cached_property
-    def _arrays(self) -> tuple[Variables, Hyper]:
-        machine = self.machine.local()
-        with jax.default_device(machine.devices[0]):
-            return machine.replicate((self.variables, on_device(self.network.hyper)))
+    def launch(self, images: Any, targets: list[np.ndarray], threshold: float) -> Outputs:
+        """It may leave out slots that have no score above `threshold`."""
 
 
 class Prediction(NamedTuple, Generic[Item]):
@@ -116,12 +56,12 @@ class Prediction(NamedTuple, Generic[Item]):
 
 @dataclass(frozen=True)
 class Predictor:
-    forward: Forward
+    forward: Engine
     view: View
     task: Task
 
     def host_feed(self, load: Callable[[Item], Pixels | None]) -> Feed[Item]:
-        return HostFeed(load, self.view, self.forward.network.graph.channels, self.forward.machine)
+        return HostFeed(load, self.view, self.forward.network.graph.channels, self.forward.workers)
 
     def predict(
         self,
@@ -135,23 +75,23 @@ class Predictor:
         """
         forward, count = self.forward, self.forward.count
         least = self.view.least_score(threshold := self.task.threshold)
-        _ = forward.step  # compile before the first item is asked for, which may start a clock
+        forward.prepare()  # before the first item is asked for, which may start a clock
 
-        def launched() -> Iterator[tuple[Piece[Item], _Outputs, int]]:
+        def launched() -> Iterator[tuple[Piece[Item], Outputs, int]]:
             for pieces, images in feed.batches(items, count):
                 rows = list(map(targets, pieces)) if targets else []
                 outputs = forward.launch(images, rows, least)
                 yield from ((piece, outputs, row) for row, piece in enumerate(pieces))
 
         def read(
-            job: tuple[Piece[Item], _Outputs, int],
+            job: tuple[Piece[Item], Outputs, int],
         ) -> tuple[Piece[Item], Detections, list[np.ndarray]]:
             piece, outputs, row = job
             own = outputs.row(row)
             return piece, self.task.result(own, piece.window, least), own[2:]
 
         results, terms = list[Detections](), list[np.ndarray]()
-        readers = min(forward.machine.workers, _MOST_READERS)
+        readers = min(forward.workers, _MOST_READERS)
         for piece, result, own_terms in map_ahead(
             read, launched(), 0 if count == 1 else count, readers
         ):
@@ -167,19 +107,7 @@ class Predictor:
                 results, terms = [], []
 
 
-def forward_of(
-    network: Network, variables: Variables, machine: Machine, batched: bool, listener: Listener
-) -> Forward:
-    """Unless it is `batched`, a predictor answers for each image before it asks for the next."""
-    if not batched:
-        machine = replace(machine, devices=machine.devices[:1])
-    batch = batch_size(network) if batched else 1
-    return Forward(network, variables, batch, machine, listener=listener)
-
-
-def detector(
-    network: Network, forward: Forward, threshold: float, most_overlap: float
-) -> Predictor:
+def detector(network: Network, forward: Engine, threshold: float, most_overlap: float) -> Predictor:
     """`network` may differ from that of `forward` in its tiling."""
     view, task = view_of(network, most_overlap), task_of(network, threshold, most_overlap)
     return Predictor(forward, view, task)

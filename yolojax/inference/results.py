@@ -1,5 +1,6 @@
 """Detections as Darknet writes them: printed lines, JSON, label files, and VOC and COCO results."""
 
+import collections
 import contextlib
 import json
 import re
@@ -104,14 +105,15 @@ def voc_lines(image: str, size: Size, found: Detections) -> Iterator[tuple[int, 
         yield label, f"{Path(image).stem} {score:f} {' '.join(f'{value:f}' for value in corners)}\n"
 
 
+def safe_names(names: Sequence[str]) -> list[str]:
+    """For files. A class's name cannot leave the folder, or share a file with another."""
+    safe = [re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.+$', "_", name)[:60] for name in names]
+    counts = collections.Counter(name.casefold() for name in safe)
+    return [name + f"_{i}" * (counts[name.casefold()] > 1) for i, name in enumerate(safe)]
+
+
 def voc_file_names(prefix: str, names: Sequence[str]) -> list[str]:
-    """A class's name cannot leave the folder, or share a file with another."""
-    safe = [re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", name)[:60] for name in names]
-    folded = [name.casefold() for name in safe]
-    return [
-        f"{prefix}{name}{f'_{i}' * (folded.count(folded[i]) > 1)}.txt"
-        for i, name in enumerate(safe)
-    ]
+    return [f"{prefix}{name}.txt" for name in safe_names(names)]
 
 
 def coco_records(

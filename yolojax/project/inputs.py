@@ -23,7 +23,7 @@ from yolojax.data.scans import Scans
 from yolojax.data.small_objects import check_object_sizes
 from yolojax.diagnostics import InputError, Location, Problems, did_you_mean, excerpt, refusal
 from yolojax.display.listener import Listener
-from yolojax.formats.class_names import listed, numbered
+from yolojax.formats.class_names import Places, listed, numbered
 from yolojax.formats.class_rows import NEVER, with_classes
 from yolojax.formats.datafile import DataFile, read_datafile, read_names
 from yolojax.formats.text import Entry, near_match
@@ -31,7 +31,15 @@ from yolojax.formats.weights import Weights, check_whole, read_weights
 from yolojax.project import downloads
 from yolojax.project.learned_classes import STATE_THEM, ClassChange, LearnedClasses
 from yolojax.project.run_files import RunFiles
-from yolojax.project.tasks import USUAL_TOP, Kind, check_kind, kind_of_cfg, kind_of_data
+from yolojax.project.shipped_inputs import shipped_model, stand_in_cfg
+from yolojax.project.tasks import (
+    USUAL_TOP,
+    Kind,
+    check_kind,
+    kind_of_cfg,
+    kind_of_data,
+    kind_of_export,
+)
 from yolojax.project.tile_settings import fitted_to_tiles, tiled_as, with_derived_tile
 from yolojax.project.trained import check_decoding, learned_cfg
 from yolojax.recipes import recipes_for
@@ -86,7 +94,9 @@ class Inputs:
         training: bool = False,
         check_classes: bool = True,
         scans: Scans | None = None,
+        runs_exports: bool = False,
     ) -> None:
+        self.shipped = shipped_model(sources.weights, runs_exports)
         self.sources, self.listener, self.problems = sources, listener, Problems()
         self._scans, self._is_training, self._is_tiling_settled = scans, training, False
         self.data: DataFile | None = None
@@ -99,7 +109,8 @@ class Inputs:
         if sources.data:
             with self.problems.collecting():
                 self.data = read_datafile(sources.data, self.problems)
-        kind = kind_of_cfg(sources.cfg) or sources.kind or kind_of_data(self.data)
+        kind = kind_of_export(self.shipped) if self.shipped else kind_of_cfg(sources.cfg)
+        kind = kind or sources.kind or kind_of_data(self.data)
         check_kind(kind, sources.kind, sources.cfg or "")
         self.classifies, self._sought = kind == "classifier", list[str]()
         if self.classifies:
@@ -109,8 +120,13 @@ class Inputs:
         self.learned = LearnedClasses(
             sources.weights, sources.weights_names, self.problems, listener, not self.classifies
         )
-        if sources.cfg:
-            with self.problems.collecting():
+        with self.problems.collecting():
+            if self.shipped:
+                self.learned.record(self.shipped.names)
+                self.cfg = stand_in_cfg(
+                    self.shipped, sources.overrides, self.classes, self.problems
+                )
+            elif sources.cfg:
                 self.cfg = self._read_cfg(find_cfg(sources.cfg), training)
         if check_classes:
             self._check_class_counts()
@@ -198,7 +214,7 @@ class Inputs:
             if resumed:
                 self.cfg = tiled_as(resumed.effective_cfg, self.cfg, self.listener)
             is_anew = self._is_training and self.cfg.network.tiling.tile == AUTO
-            if self.sources.weights and not is_anew:
+            if self.sources.weights and not (is_anew or self.shipped):
                 earlier = RunFiles.that_wrote(self.sources.weights).effective_cfg
                 self.cfg = tiled_as(earlier, self.cfg, self.listener)
             if self.cfg.network.tiling.tile == AUTO:
@@ -247,7 +263,8 @@ class Inputs:
             with self.problems.collecting():
                 path, network = self.weights_file(), self.cfg.network
                 weights = read_weights(path, network)
-                if change := self.learned.change(weights, network, self.names):
+                fits = len(self.names) == network.graph.classes  # or that is reported
+                if fits and (change := self.learned.change(weights, network, self.names)):
                     weights = with_classes(weights, network, change.places, NEVER)
                     self._report(change, network)
                 check_whole(weights, path, network)
@@ -259,6 +276,20 @@ class Inputs:
         self.conclude()
         assert self.cfg
         return self.cfg.network, weights
+
+    def for_shipped(self) -> tuple[Network, Places | None]:
+        """`for_detection` for an export, with the file's number of each class, if they differ."""
+        assert self.shipped
+        self.settle_tiling()
+        change = None
+        with self.problems.collecting():
+            if self.cfg and (
+                change := self.learned.change_of_export(self.shipped.names, self.names)
+            ):
+                self._report(change, self.cfg.network)
+        self.conclude()
+        assert self.cfg
+        return self.cfg.network, change.places if change else None
 
     def _report(self, change: ClassChange, network: Network) -> None:
         where = Location(str(self.sources.weights))

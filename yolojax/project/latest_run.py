@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from yolojax.diagnostics import Problems, refusal
+from yolojax.diagnostics import Diagnostic, Location, Problems, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.datafile import read_datafile
@@ -50,9 +50,9 @@ def read_latest_run() -> LatestRun | None:
         raise refusal(str(NOTE), "the note of the latest run is damaged", fix) from None
 
 
-def from_latest_run(sources: Sources, listener: Listener) -> Sources:
+def from_latest_run(sources: Sources, listener: Listener, *, wants_images: bool = True) -> Sources:
     """Take the files that were not named from beside the weights, from the latest run, or from the
-    cfg's backup folder."""
+    cfg's backup folder. Unless it `wants_images`, a `.data` file serves only for the names."""
     beside = RunFiles.that_wrote(sources.weights).effective_cfg if sources.weights else None
     if beside and not sources.cfg and beside.is_file():
         sources = replace(sources, cfg=str(beside))
@@ -61,7 +61,9 @@ def from_latest_run(sources: Sources, listener: Listener) -> Sources:
         return sources
     stem = RunFiles.stem_of_cfg(sources.cfg) if sources.cfg else None
     if latest and (stem in (None, latest.stem) or sources.weights):
-        files, data = latest.files, sources.data or latest.data
+        is_named = sources.names or _are_of_another_run(sources.weights, latest)
+        files = latest.files
+        data = sources.data or (latest.data if wants_images or not is_named else None)
         exif = sources.tolerance.exif and latest.exif
         sources = replace(sources, tolerance=replace(sources.tolerance, exif=exif))
     elif stem and sources.data:
@@ -72,6 +74,31 @@ def from_latest_run(sources: Sources, listener: Listener) -> Sources:
         raise refusal(str(Path.cwd()), problem, "name the files with --cfg, --data and --weights")
     weights = sources.weights or weights_of_run(files, listener)
     return replace(sources, cfg=sources.cfg or str(files.effective_cfg), data=data, weights=weights)
+
+
+def _are_of_another_run(weights: str | None, latest: LatestRun) -> bool:
+    """One that has saved its own names."""
+    run = RunFiles.that_wrote(weights) if weights else latest.files
+    return run.names.is_file() and not run.is_same(latest.files)
+
+
+def without_cfg(sources: Sources, listener: Listener) -> Sources:
+    """For an exported model."""
+    if sources.cfg:
+        problem = "it is not used, since an exported model holds all that it needs"
+        listener.warn(Diagnostic(Location(sources.cfg), problem, "leave out --cfg", "warning"))
+    return replace(sources, cfg=None)
+
+
+def data_of_latest_run(sources: Sources) -> Sources:
+    """Unless they name a `.data` file."""
+    if sources.data:
+        return sources
+    if not (latest := read_latest_run()):
+        problem = "no training run was started from this directory"
+        raise refusal(str(Path.cwd()), problem, "name the images with --data")
+    tolerance = replace(sources.tolerance, exif=sources.tolerance.exif and latest.exif)
+    return replace(sources, data=latest.data, tolerance=tolerance)
 
 
 def weights_of_run(files: RunFiles, listener: Listener) -> str:

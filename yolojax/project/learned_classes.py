@@ -83,6 +83,20 @@ class LearnedClasses:
             with problems.collecting():
                 self._recorded = read_names(self._path, problems if stated else Problems())
 
+    def record(self, names: list[str]) -> None:
+        """Those that an export holds, which come before any that lie beside it."""
+        self._recorded = self._recorded if self._stated else names
+
+    def change_of_export(self, held: list[str], wanted: list[str]) -> ClassChange | None:
+        """None if its classes are to be read by position."""
+        if len(self._recorded) != len(held):
+            self._report_count(len(held))
+        change = ClassChange.between(self._recorded, wanted)
+        if change and len(change.new) == len(wanted) == len(held):
+            change.warn_of_renaming(Location(self._weights), self._problems)
+            return None
+        return change
+
     def include_any(self, wanted: Sequence[str], count: int) -> bool:
         """For weights of `count` classes, as far as is known before they are read."""
         return any(place is not None for place in places_among(self._known(count), wanted))

@@ -6,6 +6,7 @@ from yolojax.cfg.bundled import find_cfg
 from yolojax.cfg.sections import classifies, read_sections
 from yolojax.diagnostics import Problems, refusal
 from yolojax.formats.datafile import DataFile
+from yolojax.formats.shipped import Shipped
 from yolojax.spec.network import HEAD_SECTIONS
 
 Kind = Literal["detector", "classifier"]
@@ -27,6 +28,10 @@ def kind_of_cfg(cfg: str | None) -> Kind | None:
         if classifies(sections):
             return "classifier"
     return None
+
+
+def kind_of_export(shipped: Shipped) -> Kind:
+    return "classifier" if shipped.classifies else "detector"
 
 
 def kind_of_data(data: DataFile | None) -> Kind:

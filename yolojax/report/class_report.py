@@ -106,7 +106,9 @@ def write_class_report(
     path: Path, inputs: Inputs, dataset: Dataset, score: Accuracy, answers: Answers
 ) -> None:
     names, listener = inputs.names, inputs.listener
-    title, cfg = (os.path.basename(str(p)) for p in (inputs.sources.weights, inputs.sources.cfg))
+    title, cfg = map(
+        os.path.basename, (str(inputs.sources.weights), inputs.sources.cfg or "ONNX Runtime")
+    )
 
     def draw(answer: Answer, image: str, pixels: Pixels) -> Html:
         labelled = f"Labelled {names[answer.true]} {answer.true_score:.2f}"

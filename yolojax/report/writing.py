@@ -33,7 +33,7 @@ def write_report(
 ) -> None:
     sources, names, listener = inputs.sources, inputs.names, inputs.listener
     title = os.path.basename(str(sources.weights))
-    origin = f"{os.path.basename(str(sources.cfg))} on {valid.source}"
+    origin = f"{os.path.basename(sources.cfg or 'ONNX Runtime')} on {valid.source}"
     worst = {verdict.number for verdict in review.overall.worst}
 
     def draw(verdict: Verdict, image: str, pixels: Pixels) -> Html:

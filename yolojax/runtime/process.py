@@ -3,9 +3,12 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 import cv2
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from yolojax.runtime import allocator, cgroups, cluster, nvidia
 from yolojax.runtime.cache_folder import cache_folder
@@ -76,6 +79,24 @@ def enable_compilation_cache() -> None:
         if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
             # JAX's own limit of a second would leave out the functions that make pixels.
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@contextlib.contextmanager
+def caching(folder: Path | None) -> Iterator[None]:
+    """`enable_compilation_cache`, perhaps in another folder, and only for a while."""
+    names = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+    before = {name: jax.config.values[name] for name in names}
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        jax.config.update(names[0], str(folder.absolute()))
+    enable_compilation_cache()
+    compilation_cache.reset_cache()  # JAX reads its settings once
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
 
 
 def _expose(numbers: list[int]) -> None:

@@ -142,7 +142,7 @@ class _Run:
         self.pacer = Pacer(self.machine, source.remedy, listener)
         self.running: collections.deque[_Running] = collections.deque()
         self.unsaved: dict[int, Snapshot] = {}  # of iterations whose metrics are yet to be read
-        self.clock = 0.0
+        self.clock, self.told, self.is_heard = 0.0, len(saver.history.rows), True
         self.scores, self.enough = plan.scores, False
         self.live = LivePage(plan.files.stem, plan.names, plan.last, self.saver.history)
 
@@ -221,6 +221,14 @@ class _Run:
             if not metrics.rescaled:
                 self.divergence.see(iteration, bool(metrics.applied))
             self._save_if_due()
+            self._tell()
+
+    def _tell(self) -> None:
+        """The listener hears of each new line of the metrics, until it fails."""
+        while self.is_heard and self.told < len(rows := self.saver.history.rows):
+            self.told, self.is_heard = self.told + 1, False
+            self.listener.logged(rows[self.told - 1])
+            self.is_heard = True
 
     def _save_if_due(self) -> None:
         # While updates fail, the weights are finite but suspect: the last good save stays.
@@ -280,6 +288,7 @@ class _Run:
             self.saver.log(self.progress.iteration, **metrics)
             self.live.score, self.scores = score, [*self.scores, headline]
             self.listener.score(score, self.plan.names)
+        self._tell()
         self.enough = self.plan.has_stalled(self.scores) or self.listener.has_seen_enough()
 
     def _finish(self) -> None:

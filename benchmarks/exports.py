@@ -1,0 +1,67 @@
+"""What each export option costs Yolo-Fastest: size, mAP on coco64, and ONNX Runtime's time.
+
+It also times `detect` with the plain file, from the command until its answer.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+from setups import SHARED, describe_machine
+
+import yolojax
+from yolojax.exporting.sessions import session_of
+from yolojax.formats.shipped import read_shipped
+
+OPTIONS = ["", "nms", "dynamic", "raw_heads", "half", "int8", "int8 half"]
+ROUNDS, RUNS, STARTS = 15, 20, 9
+
+
+def milliseconds(paths: list[Path], photo: np.ndarray) -> list[float]:
+    """For one image. The median of several rounds, in which the files take turns."""
+    sessions, times = [session_of(str(path)) for path in paths], np.empty((ROUNDS, len(paths)))
+    for row in times:
+        for column, session in enumerate(sessions):
+            began = time.perf_counter()
+            for _ in range(RUNS):
+                session.run(None, {"images": photo})
+            row[column] = 1000 * (time.perf_counter() - began) / RUNS
+    return np.median(times, 0).tolist()
+
+
+def seconds_to_detect(model: Path, photo: Path) -> float:
+    command = [sys.executable, "-m", "yolojax", "detect", photo, "--weights", model]
+    began = time.perf_counter()
+    subprocess.run(command, cwd=model.parent, check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cfg", default="yolo-fastest-1.1.cfg")
+    parser.add_argument("--weights", default=SHARED / "models/yolo-fastest-1.1.weights")
+    parser.add_argument("--data", default=SHARED / "data/coco64/obj.data")
+    args, photo = parser.parse_args(), min(SHARED.glob("data/coco64/obj/*.jpg"))
+    describe_machine()
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{number}.onnx") for number in range(len(OPTIONS))]
+        for path, words in zip(paths, OPTIONS, strict=True):
+            options = dict.fromkeys(words.split(), True)
+            yolojax.export(args.cfg, args.weights, path, data=args.data, **options)
+        size = read_shipped(str(paths[0])).size[::-1]
+        pixels = cv2.dnn.blobFromImage(cv2.imread(str(photo)), 1 / 255, size, swapRB=True)
+        for path, words, took in zip(paths, OPTIONS, milliseconds(paths, pixels), strict=True):
+            score, kilobytes = yolojax.evaluate(None, args.data, path), path.stat().st_size / 1000
+            print(f"{words or 'plain':10} {kilobytes:6.0f} kB  mAP {score.map:.4f}  {took:.1f} ms")
+        starts = [seconds_to_detect(paths[0], photo) for _ in range(STARTS)]
+        print(f"detect: {statistics.median(starts):.2f} s ({min(starts):.2f} to {max(starts):.2f})")
+
+
+if __name__ == "__main__":
+    main()
