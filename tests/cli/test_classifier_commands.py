@@ -11,10 +11,13 @@ import numpy as np
 import pytest
 from classes import CLASSIFIER, FILES, NAMES, NET
 from helpers import CFG, TRAIN, check, edit, metrics, refuse, sets, succeed
+from phones import check_on_a_phone
 from PIL import Image
 
 import yolojax
 from yolojax.formats.weights import Weights, write_weights
+
+pytest_plugins = ["browser"]
 
 WEIGHTS = "--weights", "known.weights"
 BY_COLOUR = f"{NET}[avgpool]\n[convolutional]\nfilters=3\nactivation=linear\n[softmax]\n"
@@ -84,6 +87,19 @@ def test_compare_counts_the_images_that_changed():
     assert "B is better: top-1 accuracy changes by +0.5000" in out
     assert len(json.loads(Path("c.json").read_text())["changed"]) == 6
     assert "No difference" in succeed("compare", "known.weights", "known.weights", *FILES).out
+
+
+@pytest.mark.parametrize("verb", ["eval", "compare"])
+def test_a_classifiers_page_shows_names_as_text_and_fits_a_phone(verb, tab):
+    write_known("red.weights", np.outer(np.ones(3), [1, 0, 0]))
+    Path("shown.names").write_text("<img src=x>\nmoss\nsky")
+    edit("obj.data", "top=2", "top=2\nnames=shown.names")
+    models = WEIGHTS if verb == "eval" else ("red.weights", "known.weights")
+    succeed(verb, *models, *FILES, "--report", "page.html")
+    tab.goto(Path("page.html").resolve().as_uri())
+    assert "<img src=x>" in tab.inner_text("body")
+    assert len(tab.requested) == 1
+    check_on_a_phone(tab)
 
 
 def test_python_scores_and_classifies():
