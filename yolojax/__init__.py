@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from yolojax.api.model import Model, load
     from yolojax.api.projects import export, init
-    from yolojax.api.results import Result
+    from yolojax.api.results import Detections
     from yolojax.api.runs import Run, evaluate, train
     from yolojax.diagnostics import InputError
     from yolojax.importing.making import Project
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from yolojax.runtime.compiling import compiler_options
     from yolojax.scoring.accuracy import Accuracy
     from yolojax.scoring.darknet_map import Score
-    from yolojax.scoring.nms import Detections
     from yolojax.steps import TrainState, eval_step, train_step
 
 __version__ = "0.1.0"
@@ -30,7 +29,6 @@ __all__ = [
     "InputError",
     "Model",
     "Project",
-    "Result",
     "Run",
     "Score",
     "TrainState",
@@ -48,7 +46,7 @@ __all__ = [
 _HOMES = {
     "api.model": ("Model", "load"),
     "api.projects": ("export", "init"),
-    "api.results": ("Result",),
+    "api.results": ("Detections",),
     "api.runs": ("Run", "evaluate", "train"),
     "diagnostics": ("InputError",),
     "importing.making": ("Project",),
@@ -56,7 +54,6 @@ _HOMES = {
     "runtime.compiling": ("compiler_options",),
     "scoring.accuracy": ("Accuracy",),
     "scoring.darknet_map": ("Score",),
-    "scoring.nms": ("Detections",),
     "steps": ("TrainState", "eval_step", "train_step"),
 }
 

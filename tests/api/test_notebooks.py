@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 from pathlib import Path
 
 import jax
@@ -53,6 +54,41 @@ def test_a_result_filters_draws_and_gives_json(model):
     assert 0 < (np.asarray(thin) != photo).sum() < (np.asarray(thick) != photo).sum()
     np.testing.assert_array_equal(result.filter(thresh=0.9).plot(), photo)
     assert Image.open(io.BytesIO(result._repr_jpeg_())).size == thin.size
+
+
+def test_a_result_stays_a_light_tuple_of_three(model, monkeypatch):
+    monkeypatch.setattr("yolojax.api.results._MOST_HELD", 1)
+    first, second = (model.detect(np.zeros((500, 500, 3), np.uint8)) for _ in range(2))
+    assert (second.plot().size, first.plot(PHOTO).size) == ((500, 500), Image.open(PHOTO).size)
+    with pytest.raises(yolojax.InputError, match="no longer in memory"):
+        first.plot()
+    assert len(stored := pickle.dumps(second)) < 5000
+    assert pickle.loads(stored).to_json() == second.to_json()
+    rebuilt = jax.tree.map(np.subtract, first, yolojax.Detections(*second))
+    assert not rebuilt.boxes.any()
+    with pytest.raises(yolojax.InputError, match="rebuilt"):
+        rebuilt.to_json()
+
+
+def test_a_pil_image_is_turned_upright_and_classes_serve_every_image(model):
+    (exif := Image.Exif())[0x0112] = 6
+    Image.new("RGB", (80, 40)).save("turned.jpg", exif=exif)
+    results = model.detect(["turned.jpg", Image.open("turned.jpg")], classes=iter(["square"]))
+    assert [(each.size, len(each.boxes)) for each in results] == [((80, 40), 64)] * 2
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"cfg": None},
+        {"nms": True, "max_detections": 9.0},
+        {"thresh": 0.5},
+        {"half": True, "out": "m"},
+    ],
+)
+def test_a_mistake_in_export_is_an_input_error(mistake, fixed):
+    with pytest.raises(yolojax.InputError):
+        yolojax.export(**{"cfg": "net.cfg", "weights": "fixed.weights"} | mistake)
 
 
 def test_init_and_export_write_what_the_commands_do(fixed):

@@ -129,7 +129,7 @@ def test_a_folder_without_labels_beside_the_splits_is_no_class(stray):
     if "seg" in stray:
         write_class_folders("set/val", 2, first=5)
     write_class_folders("set", 2, [stray])
-    assert "is in no class's folder" in succeed("init", "set", "--out", "run").err
+    assert "no folder of a training class" in succeed("init", "set", "--out", "run").err
     assert names() == sorted(NAMES)
 
 
@@ -139,8 +139,15 @@ def test_folders_that_are_no_classes_or_that_differ_between_splits_are_told():
     write_class_folders("one", 2, ["sky"])
     assert "only sky" in refuse("init", "one", "--out", "run", "--format", "classes")
     write_class_folders("set/train", 2)
-    write_class_folders("set/val", 2, ["ruby", "skies"], first=2)
-    assert "no training image is of skies" in succeed("init", "set", "--out", "run").err
+    write_class_folders("set/val", 2, ["Ruby", "skies"], first=2)
+    assert "no training image is of Ruby, skies" in succeed("init", "set", "--out", "run").err
+
+
+@pytest.mark.parametrize("folders", ["bus car train/diesel train/electric", "mask no_mask"])
+def test_classes_may_have_names_that_mean_something_else(folders):
+    write_class_folders("set", 3, folders.split())
+    succeed("init", "set", "--out", "run")
+    assert names() == sorted({folder.split("/")[0] for folder in folders.split()})
 
 
 def test_darknets_lists_decide_where_the_folders_say_nothing(class_project):

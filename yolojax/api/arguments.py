@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, TypeAlias, cast, get_args
 
 import jax
@@ -72,6 +73,17 @@ def compute(
             raise refusal("device", problem, 'use "cpu", "gpu", a number or a jax.Device') from None
     chosen = () if device is None else device if isinstance(device, Sequence) else (device,)
     return Compute(tuple(dict.fromkeys(chosen)), precision, loader=loader)
+
+
+def check_given(**files: File | None) -> None:
+    for name in (name for name, path in files.items() if not path):
+        raise refusal(name, "no file is named", "pass its path")
+
+
+def check_whole_numbers(low: int, high: int, **values: int) -> None:
+    for name in (name for name, value in values.items() if not isinstance(value, Integral)):
+        raise refusal(name, f"{values[name]!r} is not a whole number", f"use {low} to {high}")
+    check_range(low, high, **values)
 
 
 def check_range(low: float, high: float, **values: float | None) -> None:

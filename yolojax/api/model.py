@@ -14,7 +14,15 @@ from PIL import Image
 from yolojax import steps
 from yolojax.api import arguments
 from yolojax.api.arguments import Devices, File, Logged, Overrides, Tile
-from yolojax.api.results import Classes, Result, Source, listed_sources, pixels_from, result_of
+from yolojax.api.results import (
+    Classes,
+    Detections,
+    Source,
+    labels_of,
+    listed_sources,
+    pixels_from,
+    result_of,
+)
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import with_overrides
 from yolojax.diagnostics import Location, refusal
@@ -68,10 +76,10 @@ class Model:
         return self._network.batching.size
 
     @overload
-    def detect(self, images: np.ndarray | Image.Image, **options: Any) -> Result: ...
+    def detect(self, images: np.ndarray | Image.Image, **options: Any) -> Detections: ...
 
     @overload
-    def detect(self, images: list[Any] | tuple[Any, ...], **options: Any) -> list[Result]: ...
+    def detect(self, images: list[Any] | tuple[Any, ...], **options: Any) -> list[Detections]: ...
 
     @overload
     def detect(self, images: Source | Sequence[Source], **options: Any) -> Any: ...
@@ -85,7 +93,7 @@ class Model:
         classes: Classes | None = None,
         tile: Tile = None,
         tile_overlap: float | None = None,
-    ) -> Result | list[Result]:
+    ) -> Detections | list[Detections]:
         """Find the objects in one image, or in each image of a list or a folder.
 
         A classifier gives its classes, each with the whole image as its box.
@@ -101,6 +109,7 @@ class Model:
         arguments.check_range(0, 1, thresh=thresh)
         arguments.check_range(0.01, 1, nms=nms)
         (sources, single), network = listed_sources(images), self._tiled(tile, tile_overlap)
+        wanted = None if classes is None else labels_of(classes, self.names)
         found = [
             result_of(
                 selected(each.found, each.found.scores > thresh),
@@ -108,7 +117,7 @@ class Model:
                 each.size,
                 self.names,
                 network.graph.classifies,
-            ).filter(classes)
+            ).filter(wanted)
             for each in self._predict(sources, network, thresh, nms)
         ]
         return found[0] if single else found

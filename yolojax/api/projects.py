@@ -7,7 +7,7 @@ from pathlib import Path
 from yolojax.api import arguments
 from yolojax.api.arguments import File, Logged, Overrides, Tile
 from yolojax.diagnostics import refusal
-from yolojax.exporting.options import MOST_DETECTIONS, ExportOptions
+from yolojax.exporting.options import MOST_DETECTIONS, NEEDS, ExportOptions
 from yolojax.importing.formats import FORMATS
 from yolojax.importing.making import InitOptions, Project, make_project
 from yolojax.importing.reading import ImportOptions
@@ -53,7 +53,7 @@ def init(
         InputError: A file or an argument is wrong.
     """
     arguments.check_range(0, 90, valid_percent=valid_percent)
-    arguments.check_range(0, LARGEST_INT, seed=seed)
+    arguments.check_whole_numbers(0, LARGEST_INT, seed=seed)
     if format is not None and format not in FORMATS:
         raise refusal("format", f"{format!r} is unknown", f"use one of {', '.join(FORMATS)}")
     if not (sources := [source] if isinstance(source, str | os.PathLike) else source):
@@ -123,11 +123,12 @@ def export(
     Raises:
         InputError: A file or an argument is wrong.
     """
+    arguments.check_given(cfg=cfg, weights=weights)
     overlap = ExportOptions.iou_thresh if isinstance(nms, bool) else nms
     arguments.check_range(0.01, 1, nms=overlap)
     arguments.check_range(0, 1, thresh=thresh)
-    arguments.check_range(1, MOST_DETECTIONS, max_detections=max_detections)
-    arguments.check_range(1, LARGEST_INT, calibration_images=calibration_images)
+    arguments.check_whole_numbers(1, MOST_DETECTIONS, max_detections=max_detections)
+    arguments.check_whole_numbers(1, LARGEST_INT, calibration_images=calibration_images)
     sources = arguments.sources(
         overrides, adapt, cfg=cfg, weights=weights, data=data, names=names,
         weights_names=weights_names,
@@ -137,6 +138,9 @@ def export(
         dynamic=dynamic, raw_heads=raw_heads, half=half, int8=int8,
         calibration_images=calibration_images,
     )  # fmt: skip
+    for name, needed in NEEDS.items():
+        if getattr(options, name) != getattr(ExportOptions, name) and not getattr(options, needed):
+            raise refusal(name, f"it has no effect without {needed}", f"pass {needed}=True")
     made = shipping.export(sources, Path(out) if out else None, options, listener := Logged())
     if made.score:
         listener.note(shipping.cost_line(made))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, get_args
 
 from yolojax.cli.arguments import COUNT, Parser, address, number
+from yolojax.diagnostics import Diagnostic, Location
 from yolojax.display.listener import Listener
 from yolojax.runtime.compute import Cluster, Compute, Loader
 from yolojax.spec.settings import Precision
@@ -88,6 +89,13 @@ def compute_from(args: argparse.Namespace, cluster: Cluster | None = None) -> Co
         args.tf32,
         args.deterministic,
     )
+
+
+def warn_if_unused(args: argparse.Namespace, listener: Listener) -> None:
+    """For a command that runs only exported models."""
+    for flag in (flag for flag in ("devices", "precision") if vars(args)[flag]):
+        problem = "it is not used, since an exported model runs as it is, on the CPU"
+        listener.warn(Diagnostic(Location(f"--{flag}"), problem, "leave it out", "warning"))
 
 
 def starter(

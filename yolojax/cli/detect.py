@@ -10,7 +10,7 @@ from yolojax.cli import arguments, compute_flags, detector
 from yolojax.cli.arguments import FRACTION, Parser
 from yolojax.cli.console import Console
 from yolojax.cli.detect_outputs import Writer
-from yolojax.data.dataset import class_entries, is_clutter, list_entries
+from yolojax.data.dataset import folder_entries, is_clutter, list_entries
 from yolojax.data.images import ImageError, image_size
 from yolojax.data.paths import Locator
 from yolojax.diagnostics import InputError, Location, Problems
@@ -95,6 +95,7 @@ def run(argv: Sequence[str], console: Console) -> int:
     sources = arguments.sources_from(args)
     if is_onnx(sources.weights):
         sources = without_cfg(sources, console)
+        compute_flags.warn_if_unused(args, console)
     elif not (sources.cfg and sources.weights):
         sources = from_latest_run(sources, console, wants_images=False)
         console.note(f"Detecting with {sources.weights} and {sources.cfg}")
@@ -171,8 +172,8 @@ def _expand(named: Sequence[str], problems: Problems) -> Iterator[str]:
             problems.error(Location(name), "there is no such file or folder", "check the path")
         elif os.path.isdir(name) or name.lower().endswith(".txt"):
             with problems.collecting():
-                entries = [each for each in list_entries(name) if not is_clutter(each, problems)]
-                entries = entries or list(class_entries(name) if os.path.isdir(name) else ())
+                listed = (folder_entries if os.path.isdir(name) else list_entries)(name)
+                entries = [each for each in listed if not is_clutter(each, problems)]
                 _warn_of_videos(name, problems)
                 if not entries:
                     problems.error(

@@ -81,6 +81,7 @@ def run(argv: Sequence[str], console: Console) -> None:
     sources = arguments.sources_from(args)
     if is_onnx(sources.weights):
         sources = data_of_latest_run(without_cfg(sources, console))
+        compute_flags.warn_if_unused(args, console)
     elif not (sources.cfg and sources.data and sources.weights):
         sources = from_latest_run(sources, console)
         console.say(f"Scoring {sources.weights} with {sources.cfg} on {sources.data}")

@@ -7,11 +7,9 @@ from pathlib import Path
 from yolojax.cli import arguments
 from yolojax.cli.arguments import COUNT, FRACTION, Parser
 from yolojax.cli.console import Console
-from yolojax.exporting.options import MOST_DETECTIONS, ExportOptions
+from yolojax.exporting.options import MOST_DETECTIONS, NEEDS, ExportOptions
 from yolojax.inference.shipping import cost_line, export
 from yolojax.project.latest_run import data_of_run, from_latest_run
-
-_NEEDS = {"thresh": "nms", "max_detections": "nms", "calibration_images": "int8"}
 
 
 def build_parser() -> Parser:
@@ -53,7 +51,7 @@ def run(argv: Sequence[str], console: Console) -> None:
     given = {
         f.name: value for f in fields(ExportOptions) if (value := vars(args)[f.name]) is not None
     }
-    for name, needed in _NEEDS.items():
+    for name, needed in NEEDS.items():
         if name in given and not given[needed]:
             parser.error(f"--{name.replace('_', '-')} needs --{needed}")
     sources = arguments.sources_from(args)

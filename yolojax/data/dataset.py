@@ -95,6 +95,11 @@ def class_entries(path: str) -> Iterator[Entry]:
         _images_in(path)  # which says why it cannot be read
 
 
+def folder_entries(folder: str) -> list[Entry]:
+    """Its own images, or if it has none, those of the folders in it."""
+    return list(list_entries(folder)) or list(class_entries(folder))
+
+
 def _images_in(folder: str) -> list[Entry]:
     try:
         names = [n for n in os.listdir(folder) if n.lower().endswith(EXTENSIONS) and n[0] != "."]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from yolojax.scoring.darknet_map import NMS_THRESHOLD
 
 MOST_DETECTIONS = 100_000
+NEEDS = {"thresh": "nms", "max_detections": "nms", "calibration_images": "int8"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from yolojax.importing.survey import Survey, has_labels_beside, split_named
 
 _UNLISTABLE = re.compile(r"[\x00-\x1f\\/\ufeff\ud800-\udfff]")
 
-_NO_CLASSES = {"images", "image", "img", "imgs", "masks", "mask", "labels", "annotations"}
+_PHOTOS = {"images", "image", "img", "imgs"}
 
 
 class _Found(NamedTuple):
@@ -42,7 +42,8 @@ def may_have_boxes(survey: Survey) -> bool:
 def looks_classified(survey: Survey) -> bool:
     """`images` and `masks` are more likely two halves of one data set."""
     folders = {name.lower() for name in class_folders(survey)}
-    return len(folders - _NO_CLASSES) > 1 and not may_have_boxes(survey)
+    is_paired = len(folders) == 2 and folders & _PHOTOS
+    return len(folders) > 1 and not (is_paired or may_have_boxes(survey))
 
 
 def check_classes(collection: Collection, where: Location) -> None:
@@ -79,7 +80,7 @@ def collect_classes(paths: Sequence[str], collection: Collection) -> None:
     for image, split, folder in _sorted_out(survey):
         where = Location(image)
         if folder is None:
-            problem = "the image is in no class's folder, and is left out"
+            problem = "the image is in no folder of a training class, and is left out"
             problems.warn(where, problem, "move it into one", "no-class")
         elif (label := collection.label_of(names[folder], where)) is not None:
             collection.items.append(
@@ -102,9 +103,12 @@ def _sorted_out(survey: Survey) -> Iterator[_Found]:
     parts = {image: os.path.relpath(image, root).split(os.sep)[:-1] for image in survey.images}
     found = list(_within(parts, None))
     trained = {each.folder for each in found if each.split == "train"}
-    # A part that shares no class with `train`, such as `test/unknown`, has no labels.
-    known = {each.split for each in found if each.folder in trained or len(trained) < 2}
-    return (each if each.split in known else each._replace(folder=None) for each in found)
+    # A part with one folder that `train` lacks, such as `test/unknown`, has no labels.
+    folders = {
+        split: {e.folder for e in found if e.split == split} for split in {e.split for e in found}
+    }
+    bare = {s for s, own in folders.items() if len(own) == 1 < len(trained) and not own & trained}
+    return (each._replace(folder=None) if each.split in bare else each for each in found)
 
 
 def _is_within(survey: Survey) -> bool:
@@ -128,7 +132,7 @@ def _within(parts: dict[str, list[str]], split: str | None) -> Iterator[_Found]:
     # `train` is a class, as in the vehicle, where its neighbours are classes.
     nested = {name for name in deep & {*splits} if not _holds_splits(inner[name])}
     branches = any(len({folders[0] for folders in inner[name].values()}) > 1 for name in nested)
-    is_sure = (len(splits) > 1 and deep & {*splits}) or (branches and deep == nested)
+    is_sure = (len(splits) > 1 and deep & {*splits}) or (branches and len(inner) == 2)
     are_splits = not split and (len(splits) == len(inner) or is_sure)
     for name, own in inner.items():
         if are_splits:

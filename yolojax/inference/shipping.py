@@ -17,6 +17,7 @@ from yolojax.extras import require
 from yolojax.formats import kinds
 from yolojax.formats.class_names import are_numbered
 from yolojax.formats.outputs import prepare_output, write_bytes
+from yolojax.formats.shipped import is_onnx
 from yolojax.inference.loading import load_evaluation
 from yolojax.inference.views import view_of
 from yolojax.project.inputs import Inputs, Sources
@@ -53,6 +54,8 @@ def export(
             inputs.problems.warn(Location(inputs.cfg.path), problem, "pass --data or --names")
     if options.int8 and not sources.data:
         inputs.problems.error(Location("--int8"), "it needs the training images", "pass --data")
+    if options.rounds and out and not is_onnx(str(out)):
+        inputs.problems.error(Location(str(out)), "it could not be scored", "end its name in .onnx")
     train = inputs.dataset("train", labelled=False) if options.int8 else None
     network, weights = inputs.for_detection()
     prepare_output(out := out or Path(f"{Path(str(sources.weights)).stem}.onnx"), kinds.ONNX)

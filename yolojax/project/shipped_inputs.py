@@ -12,7 +12,7 @@ from yolojax.spec.settings import Suppression
 from yolojax.spec.tiling import Tiling, written
 
 # What happens around the network, and so can still be changed.
-_OPEN_KEYS = {"width", "height", "letter_box", *fields_of(Tiling), *fields_of(Suppression)}
+_OPEN_KEYS = {"width", "height", "letter_box", *fields_of(Tiling)}
 
 
 def shipped_model(weights: str | None, is_usable: bool) -> Shipped | None:
@@ -29,8 +29,9 @@ def shipped_model(weights: str | None, is_usable: bool) -> Shipped | None:
 def stand_in_cfg(
     shipped: Shipped, overrides: Sequence[str], classes: int | None, problems: Problems
 ) -> Cfg:
+    open_keys = {*_OPEN_KEYS, *(fields_of(Suppression) if shipped.thresh is None else ())}
     for override in overrides:
-        if override.partition("=")[0].rpartition(".")[2].strip() not in _OPEN_KEYS:
+        if override.partition("=")[0].rpartition(".")[2].strip() not in open_keys:
             fix = "export it again with that change"
             problems.error(
                 Location(f"--set {override}"), "an exported model has this built in", fix

@@ -10,6 +10,7 @@ import cv2
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from yolojax.diagnostics import refusal
 from yolojax.runtime import allocator, cgroups, cluster, nvidia
 from yolojax.runtime.cache_folder import cache_folder
 from yolojax.runtime.compute import Compute, cores, slurm_cards
@@ -87,7 +88,11 @@ def caching(folder: Path | None) -> Iterator[None]:
     names = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
     before = {name: jax.config.values[name] for name in names}
     if folder:
-        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            problem = f"the cache's folder cannot be made: {error.strerror}"
+            raise refusal(str(folder), problem, "name another") from None
         jax.config.update(names[0], str(folder.absolute()))
     enable_compilation_cache()
     compilation_cache.reset_cache()  # JAX reads its settings once
