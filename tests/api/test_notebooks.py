@@ -73,7 +73,7 @@ def test_a_result_stays_a_light_tuple_of_three(model, monkeypatch):
 def test_a_pil_image_is_turned_upright_and_classes_serve_every_image(model):
     (exif := Image.Exif())[0x0112] = 6
     Image.new("RGB", (80, 40)).save("turned.jpg", exif=exif)
-    results = model.detect(["turned.jpg", Image.open("turned.jpg")], classes=iter(["square"]))
+    results = model.detect(iter(["turned.jpg", Image.open("turned.jpg")]), classes=iter(["square"]))
     assert [(each.size, len(each.boxes)) for each in results] == [((80, 40), 64)] * 2
 
 
@@ -119,7 +119,7 @@ def test_train_calls_back_shows_progress_and_caches_where_it_is_told(project, ca
     assert jax.config.jax_compilation_cache_dir == before
 
 
-def test_a_callback_that_raises_loses_nothing(project):
+def test_a_callback_that_raises_loses_nothing(project, caplog):
     def stop(row):
         if row["iteration"] == 3:
             raise LookupError("enough")
@@ -131,3 +131,5 @@ def test_a_callback_that_raises_loses_nothing(project):
     whole = yolojax.train("net.cfg", "obj.data", backup="whole")
     assert rows[0]["iteration"] > 3
     assert run.weights.read_bytes() == whole.weights.read_bytes()
+    yolojax.train("net.cfg", "obj.data", resume=True)
+    assert "already finished" in caplog.text

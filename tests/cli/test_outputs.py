@@ -27,7 +27,7 @@ ANCHORS = ("detector", "calc_anchors", "obj.data", "-width", 64, "-height", 64)
 SWEEP = ("sweep", *TRAIN[1:], "--grid", "net.momentum=.8")
 COMPARE = ("compare", "fixed.weights", "fixed.weights", "--cfg", "net.cfg", "--data", "obj.data")
 BACKBONE = ("backbone", "photos", "--cfg", "net.cfg", "--out", "o", "--resume")
-CROP = "detections/crops/square/valid_0000-64.jpg"
+CROP = "detections/crops/square/valid_0000_64.jpg"
 # By verb and flag: a command, and one of the files that it writes.
 OUTPUTS = {
     "check --json": (("check", *MODEL, "--json", "o.json"), "o.json"),

@@ -1,6 +1,7 @@
 """A network with its weights, for detecting in arrays and for a training loop of one's own."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from yolojax.api.results import (
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import with_overrides
 from yolojax.diagnostics import Location, refusal
+from yolojax.formats.shipped import is_onnx
 from yolojax.formats.weights import Weights, initial_arrays, read_weights, write_weights
 from yolojax.inference.forward import Forward, forward_of
 from yolojax.inference.predictor import Prediction, detector
@@ -218,6 +220,9 @@ def load(
     Raises:
         InputError: A file or an argument is wrong.
     """
+    for path in (os.fspath(each) for each in (cfg, weights) if each and is_onnx(os.fspath(each))):
+        fix = "load its cfg and .weights; evaluate and the detect command take an export"
+        raise refusal(path, "an exported model cannot be loaded", fix)
     arguments.check_range(0, 2**31 - 1, seed=seed)
     overrides = arguments.with_keys(overrides, tile=tile, tile_overlap=tile_overlap)
     sources = arguments.sources(

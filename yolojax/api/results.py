@@ -6,12 +6,13 @@ import json
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from yolojax.api.arguments import check_range
 from yolojax.data.dataset import folder_entries
 from yolojax.data.images import ImageError, Pixels, pixels_of, read_image
 from yolojax.diagnostics import refusal
@@ -85,6 +86,7 @@ class Detections(nms.Detections):
 
     def filter(self, classes: Classes | None = None, *, thresh: float = 0) -> "Detections":
         """Only the boxes of these classes, by name or number, that score at least `thresh`."""
+        check_range(0, 1, thresh=thresh)
         kept = self.scores >= thresh
         if classes is not None:
             kept &= np.isin(self.labels, labels_of(classes, self._about().names))
@@ -173,7 +175,8 @@ def _is_path(source: object) -> TypeGuard[str | os.PathLike[str]]:
 def listed_sources(images: Source | Sequence[Source]) -> tuple[list[Any], bool]:
     """With each folder's images in its place; and whether one image alone was given."""
     sources: list[Any] = []
-    given: Sequence[Any] = images if isinstance(images, list | tuple) else [images]
+    is_several = isinstance(images, list | tuple | Iterator)
+    given: Any = images if is_several else [images]
     for each in given:
         if not (_is_path(each) and os.path.isdir(each)):
             sources.append(each)
@@ -181,7 +184,7 @@ def listed_sources(images: Source | Sequence[Source]) -> tuple[list[Any], bool]:
             sources += [entry.value for entry in inner]
         else:
             raise refusal(os.fspath(each), "there are no images in it", "name the images' folder")
-    return sources, given is not images and sources[0] is images
+    return sources, not is_several and sources[0] is images
 
 
 def _upright(image: Image.Image) -> Pixels:
@@ -199,7 +202,7 @@ def pixels_from(source: Any) -> Pixels:
             return read_image(os.fspath(source))
         except ImageError as error:
             problem = f"this is not an image that can be read: it {error}"
-            raise refusal(os.fspath(source), problem, "check the path and the file") from None
+            raise refusal(os.fspath(source), problem, "name a picture or a folder") from None
     pixels = _upright(source) if isinstance(source, Image.Image) else np.asarray(source)
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels
     if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,)) or not pixels.size:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from yolojax.api import arguments
 from yolojax.api.arguments import Devices, File, Logged, Overrides, Tile
 from yolojax.api.progress import Callback, Progress, in_a_notebook
-from yolojax.diagnostics import refusal
+from yolojax.diagnostics import Diagnostic, Location, refusal
 from yolojax.formats.metrics import Record, read_rows
 from yolojax.formats.shipped import is_onnx
 from yolojax.inference.loading import load_evaluation
@@ -132,7 +132,11 @@ def train(
     plan = plan_training(options, listener)
     files = plan.files
     try:
-        if not plan.finished:
+        if plan.finished:
+            problem = f"this run is already finished, at iteration {plan.start.progress.iteration}"
+            fix = "to train again, raise max_batches or choose another folder"
+            listener.warn(Diagnostic(Location(str(files.folder)), problem, fix, "warning"))
+        else:
             folder = None if isinstance(compilation_cache, bool) else Path(compilation_cache)
             with caching(folder) if compilation_cache else contextlib.nullcontext():
                 files, request = loop.train(plan, Machine.of(options.compute), listener)

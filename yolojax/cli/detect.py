@@ -91,7 +91,9 @@ def run(argv: Sequence[str], console: Console) -> int:
         word.lower().endswith(".cfg") and word[0] != "-" for word in argv
     ):
         return detector.run_positional_detect(argv, console)
-    args = build_parser().parse(argv)
+    args = (parser := build_parser()).parse(argv)
+    for model in filter(is_onnx, args.inputs):
+        parser.error(f"name the model with --weights {model}")
     sources = arguments.sources_from(args)
     if is_onnx(sources.weights):
         sources = without_cfg(sources, console)
@@ -141,6 +143,8 @@ def run(argv: Sequence[str], console: Console) -> int:
             except InputError as error:
                 detection.unreadable.append(path)
                 console.note(str(error))
+    if args.save_crops:
+        console.note(f"The crops are in {args.out / 'crops'}, beside any from earlier commands")
     return 1 if detection.unreadable else 0
 
 

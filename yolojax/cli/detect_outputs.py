@@ -53,7 +53,7 @@ class Writer:
             self._save_crops(Path(path).stem, found, pixels)
             if labeller:
                 labeller.save(path, seen)
-        if paths and (self.args.save_crops or not self.args.no_draw):
+        if paths and not self.args.no_draw:
             self.console.note(f"The pictures are in {self.args.out}")
 
     def video(self, path: str) -> None:
@@ -77,9 +77,10 @@ class Writer:
         if not self.args.save_crops:
             return
         edges = np.rint(edges_of(found.boxes).clip(0, 1) * (pixels.shape[1::-1] * 2)).astype(int)
-        for label, (left, top, right, bottom) in zip(found.labels, edges, strict=True):
+        for row, (left, top, right, bottom) in enumerate(edges):
             if right > left and bottom > top:
-                output = self._output(self._folders[label], stem, ".jpg", kinds.PICTURE)
+                folder = self._folders[found.labels[row]]
+                output = self._output(folder, f"{stem}_{row + 1}", ".jpg", kinds.PICTURE)
                 write_picture(output, Image.fromarray(pixels[top:bottom, left:right]))
 
     def _output(self, folder: Path, stem: str, suffix: str, kind: kinds.Kind) -> Path:

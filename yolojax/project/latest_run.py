@@ -13,6 +13,7 @@ from yolojax.formats.metrics import read_rows
 from yolojax.formats.outputs import write_json
 from yolojax.project.inputs import Sources
 from yolojax.project.run_files import RunFiles, backup_folder
+from yolojax.project.shipped_inputs import refuse_export
 from yolojax.scoring.measures import measure_in
 
 NOTE = Path(".yolojax-run.json")
@@ -53,6 +54,7 @@ def read_latest_run() -> LatestRun | None:
 def from_latest_run(sources: Sources, listener: Listener, *, wants_images: bool = True) -> Sources:
     """Take the files that were not named from beside the weights, from the latest run, or from the
     cfg's backup folder. Unless it `wants_images`, a `.data` file serves only for the names."""
+    refuse_export(sources.weights)
     beside = RunFiles.that_wrote(sources.weights).effective_cfg if sources.weights else None
     if beside and not sources.cfg and beside.is_file():
         sources = replace(sources, cfg=str(beside))

@@ -15,12 +15,17 @@ from yolojax.spec.tiling import Tiling, written
 _OPEN_KEYS = {"width", "height", "letter_box", *fields_of(Tiling)}
 
 
+def refuse_export(weights: str | None) -> None:
+    if weights and is_onnx(weights):
+        problem = "an exported model can only be run: by eval, compare and detect"
+        raise refusal(weights, problem, "use the .weights file that it was made from")
+
+
 def shipped_model(weights: str | None, is_usable: bool) -> Shipped | None:
     if not (weights and is_onnx(weights)):
         return None
     if not is_usable:
-        problem = "an exported model can only be run: by eval, compare and detect"
-        raise refusal(weights, problem, "use the .weights file that it was made from")
+        refuse_export(weights)
     shipped = read_shipped(weights)
     require("onnx", weights, ["onnxruntime", *["onnx"] * shipped.has_raw_heads])
     return shipped

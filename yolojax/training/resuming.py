@@ -57,7 +57,7 @@ class Saved:
             )
         if changes:
             problem = f"changed since the checkpoint at iteration {progress.iteration}"
-            fix = "training continues with the new values"
+            fix = "any further training uses the new values"
             problems.warn(Location(str(self.path)), f"{problem}: {'; '.join(changes)}", fix)
 
 
