@@ -38,6 +38,7 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page}: {target}"
 
 
+@pytest.mark.long
 def test_the_tutorial_runs_from_photos_to_a_deployed_model(tmp_path, monkeypatch):
     """Only the size and the length of the run differ from what the reader types."""
     monkeypatch.chdir(tmp_path)

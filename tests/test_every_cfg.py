@@ -14,7 +14,7 @@ from yolojax.model import Detector
 from yolojax.ops.lowering import lowering_for
 
 CFGS = 49
-QUICK = ("cifar", "darknet")
+QUICK = ("cifar",)
 EVERY_CLASSIFIER = [
     pytest.param(path.stem, marks=[pytest.mark.slow] * (path.stem not in QUICK))
     for path in sorted(CLASSIFIERS.glob("*.npz"))
@@ -102,6 +102,7 @@ def test_a_classifiers_forward_is_darknets(name, shared, tmp_path, quick_compile
 
 
 @pytest.mark.parametrize("name", EVERY_CLASSIFIER)
+@pytest.mark.long
 def test_a_classifier_trains_an_iteration(name, shared, class_project, quick_compiles):
     side = {"alexnet": 67, "cifar": 32}.get(name, 64)
     small = f"net.width={side}", f"net.height={side}", "net.batch=2", "net.subdivisions=1"

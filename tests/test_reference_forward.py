@@ -1,5 +1,5 @@
 import pytest
-from helpers import REFERENCE, ROOT
+from helpers import REFERENCE, ROOT, long_except
 from networks import CLASSIFIERS, VARIED, check_forward
 
 from yolojax.cfg.edits import read_edited_cfg
@@ -9,7 +9,7 @@ BUNDLED = ["yolov4-tiny", "yolov4-tiny-3l", "yolov3-tiny", "yolov7-tiny", "yolov
 VARIANTS = ["yolo-fastest-1.1", "yolov4-tiny-custom", "yolov3-tiny_3l", "yolov3-tiny-prn"]
 
 
-@pytest.mark.parametrize("name", BUNDLED)
+@pytest.mark.parametrize("name", long_except(BUNDLED, "yolov4-tiny", "yolov7-tiny", "yolov3-tiny"))
 @pytest.mark.usefixtures("optimised")
 def test_bundled_cfg_computes_what_darknet_does(name, tmp_path):
     check_forward(ROOT / f"configs/{name}.cfg", REFERENCE / f"forward/{name}.npz", tmp_path)
@@ -32,7 +32,7 @@ def test_stock_operations_compute_what_darknet_does(tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", VARIED)
+@pytest.mark.parametrize("name", long_except(VARIED, "yolov2-voc"))
 @pytest.mark.usefixtures("optimised")
 def test_darknets_cfg_computes_what_darknet_does(name, shared, tmp_path):
     check_forward(shared / f"cfg/{name}.cfg", shared / f"reference/forward/{name}.npz", tmp_path)

@@ -25,6 +25,7 @@ def published(shared, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.long
 def test_detections_are_darknets(shared, published):
     darknet = json.loads((shared / "reference/map/detector-test-first8.json").read_text())
     paths = "".join(frame["filename"] + "\r\n" for frame in darknet)
@@ -95,6 +96,7 @@ def test_partial_reproduces_the_published_backbone(shared, published):
     )
 
 
+@pytest.mark.long
 def test_positional_detect_knows_cocos_names(published):
     assert "tvmonitor: 97%\n" in succeed("detect", *published, "obj/000000000139.jpg").out
     assert list(coco.NAMES) == Path("obj.names").read_text().splitlines()

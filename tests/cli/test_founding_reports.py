@@ -64,6 +64,7 @@ def test_zero_saturation_and_no_valid_list(name, shared):
     assert all(phrase in message for phrase in ("saturation=0", "exposure=0", "no valid key"))
 
 
+@pytest.mark.long
 def test_random_with_max_on_the_last_head_alone():
     Path("obj/train_0000.txt").write_text(
         "".join(f"0 {0.2 + n / 100} .5 .2 .2\n" for n in range(60))

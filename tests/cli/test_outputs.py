@@ -101,7 +101,9 @@ def test_only_the_rule_opens_files_for_writing():
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
-def test_an_output_replaces_only_its_own_kind(name, fixed):
+def test_an_output_replaces_only_its_own_kind(name, fixed, monkeypatch):
+    monkeypatch.setattr("yolojax.cli.demo.TRAIN_IMAGES", 2)
+    monkeypatch.setattr("yolojax.cli.demo.VALID_IMAGES", 2)
     (argv, output), code = OUTPUTS[name], int(name == "demo --out")
     path = Path(output)
     write_video("clip.mp4", frames=2)

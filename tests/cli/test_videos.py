@@ -108,6 +108,7 @@ def test_a_full_disk_is_a_failure_and_leaves_the_earlier_video(fixed, encoder):
 
 
 @pytest.mark.parametrize("kind", ["mp4", "webm"])
+@pytest.mark.long
 def test_a_browser_plays_our_video_to_its_end(kind, fixed, encoder, tab):
     write_video("a.mp4", frames=3)
     succeed(*DETECT, "a.mp4", "--video-format", kind)

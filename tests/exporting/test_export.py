@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import CFG, NET, REFERENCE, ROOT, edit, network_of, refuse, sets, succeed
+from helpers import CFG, NET, REFERENCE, ROOT, edit, long_except, network_of, refuse, sets, succeed
 from networks import CLASSIFIERS, EXAMPLES, VARIED, make_input, make_weights
 
 from yolojax import steps
@@ -83,13 +83,11 @@ def check_small(cfg, case, folder):
     weights.unlink()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(path.stem, marks=[pytest.mark.slow] * (path.stem == "yolov4"))
-        for path in sorted(REFERENCE.glob("forward/*.npz"))
-    ],
-)
+BUNDLED = sorted(path.stem for path in REFERENCE.glob("forward/*.npz") if path.stem != "yolov4")
+LARGEST = pytest.param("yolov4", marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("name", [*long_except(BUNDLED, "yolov4-tiny"), LARGEST])
 def test_a_bundled_cfg_gives_our_boxes_and_scores(name, tmp_path):
     check_small(ROOT / f"configs/{name}.cfg", REFERENCE / f"forward/{name}.npz", tmp_path)
 
@@ -290,7 +288,7 @@ def run_the_manuals_script(photo, monkeypatch, capsys):
     return [(name, *map(float, numbers)) for name, *numbers in rows]
 
 
-@pytest.mark.parametrize("letter_box", [0, 1])
+@pytest.mark.parametrize("letter_box", long_except([0, 1], 1))
 def test_the_manuals_script_finds_what_detect_does(
     letter_box, shared, tmp_path, monkeypatch, capsys
 ):

@@ -37,6 +37,7 @@ def classes_of(made):
 
 
 @pytest.mark.parametrize("by_adding", [True, False])
+@pytest.mark.long
 def test_growing_bccd_in_three_steps_moves_no_image(by_adding, shared):
     images, earlier = sorted((shared / "data/bccd/obj").glob("*.jpg")), {}
     for step, part in enumerate(

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from exports import BOX, CORNERS, Made, coco, labelled, picture, refused, voc, voc_object, write
-from helpers import check
+from helpers import check, long_except
 from other_formats import WRITERS, cvat, export, kitti, openimages
 
 from yolojax.importing.box_rows import VISDRONE_NAMES
@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", long_except(WRITERS, next(iter(WRITERS))))
 def test_bccds_boxes_come_back(name, shared):
     bccd = shared / "data/bccd"
     names, truth, images = (bccd / "obj.names").read_text().split(), {}, {}

@@ -123,6 +123,7 @@ def test_the_driver_is_asked_for_a_cards_memory(tmp_path, monkeypatch):
     assert list(map(nvidia.card_memory, (1, 2))) == [(6 * GIB, 16 * GIB), None]
 
 
+@pytest.mark.long
 def test_a_run_takes_the_whole_path_of_a_card(project, stop_at, monkeypatch):
     """The GPU's operations, precision, loader, queue and saves, on a CPU that poses as a card."""
     monkeypatch.setattr(Machine, "on_cpu", False)

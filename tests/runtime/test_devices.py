@@ -147,6 +147,7 @@ def test_two_processes_end_together_and_resume(stops, pair):
     assert_same_but_for_rounding("backup", "alone")
 
 
+@pytest.mark.long
 def test_processes_that_read_different_files_are_refused(pair):
     codes, errors = endings(*pair(second=("--seed", 1)))
     assert codes == [1, 1]

@@ -54,6 +54,7 @@ def pycocotools_on(frames):
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.long
 def test_coco64_agrees_with_pycocotools(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(shared / "data/coco64")
     stem, score, found = (

@@ -1,6 +1,7 @@
 """Small cfgs, data sets and ways to run the commands."""
 
 import contextlib
+import functools
 import io
 import json
 import socket
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import pytest
 
 from yolojax.cfg.build import read_cfg
 from yolojax.cli.main import main
@@ -63,9 +65,24 @@ CFG = NET + BODY + HEAD
 TRAIN = ("train", "--cfg", "net.cfg", "--data", "obj.data")
 
 
+@functools.cache
+def _project_files():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_dataset(Path(), train=24, valid=6)
+        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
 def write_project():
-    write_dataset(Path(), train=24, valid=6)
+    Path("obj").mkdir(exist_ok=True)
+    for path, content in _project_files().items():
+        path.write_bytes(content)
     Path("net.cfg").write_text(CFG)
+
+
+def long_except(cases, *quick):
+    """For `parametrize`. `make test` runs the `quick` cases, and `make test-long` the others."""
+    assert all(each in cases for each in quick)
+    return [pytest.param(each, marks=[pytest.mark.long] * (each not in quick)) for each in cases]
 
 
 def network_of(text):

@@ -115,6 +115,7 @@ def compilations():
 
 
 @pytest.mark.parametrize("update", ["sgd", "adam", "tuned"])
+@pytest.mark.long
 def test_every_traced_key_changes_the_result_on_one_compilation(update, compilations):
     # A graph of its own, which no other test can have compiled.
     Path("net.cfg").write_text(

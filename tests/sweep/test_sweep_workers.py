@@ -54,6 +54,7 @@ def interrupt_at(monkeypatch, iteration):
     monkeypatch.setattr(Learner, "step", interrupting)
 
 
+@pytest.mark.long
 def test_a_live_workers_trial_is_left_alone_and_a_killed_ones_is_resumed():
     expected, pipe = undisturbed(0.7), subprocess.PIPE
     words = [sys.executable, "-c", STALLING, *COMMAND]

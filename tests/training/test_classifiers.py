@@ -8,7 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from classes import NET
-from helpers import REFERENCE, TRAIN, final_arrays, launch, metrics, network_of, sets, succeed
+from helpers import (
+    REFERENCE,
+    TRAIN,
+    final_arrays,
+    launch,
+    long_except,
+    metrics,
+    network_of,
+    sets,
+    succeed,
+)
 
 from yolojax import steps
 from yolojax.formats.weights import initial_arrays
@@ -102,7 +112,7 @@ def test_connected_layers_follow_autodiff_in_float64(lowering):
             assert error <= 1e-4 * np.abs(np.asarray(slope)).max(), name
 
 
-@pytest.mark.parametrize("recipe", ["darknet", "tuned"])
+@pytest.mark.parametrize("recipe", long_except(["darknet", "tuned"], "darknet"))
 @pytest.mark.usefixtures("class_project")
 def test_scoring_and_a_kill_change_no_byte(recipe):
     flags = "--recipe", recipe, *sets("net.mosaic=1", "net.cutmix=1", "net.max_batches=1000")

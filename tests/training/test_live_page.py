@@ -49,6 +49,7 @@ def shown(tab):
 @pytest.mark.parametrize(
     "ending", ["finished", "finished early", "was stopped", "diverged", "failed"]
 )
+@pytest.mark.long
 def test_the_last_figures_are_those_of_the_metrics_file(ending, tab, at_iteration, monkeypatch):
     def scripted(self, variables, indices, real=Evaluator.evaluate):
         score = real(self, variables, indices)

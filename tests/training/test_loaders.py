@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import TRAIN, final_arrays, metrics, painter_for, refuse, sets, succeed
+from helpers import TRAIN, final_arrays, long_except, metrics, painter_for, refuse, sets, succeed
 from PIL import Image
 
 from yolojax.data import library
@@ -79,7 +79,9 @@ def assert_twins(host, device, bound, iterations=range(8, 14)):
         assert np.abs(np.asarray(ours.images, int) - theirs.images).max() <= bound
 
 
-@pytest.mark.parametrize("name", KEYS)
+@pytest.mark.parametrize(
+    "name", long_except(KEYS, "crop", "grey at random sizes", "mosaic with noise")
+)
 def test_the_same_draws_give_equal_boxes_and_pixels_that_differ_by_rounding(name):
     assert_twins(*sources(*KEYS[name][0]), KEYS[name][1])
 

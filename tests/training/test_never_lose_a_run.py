@@ -235,6 +235,7 @@ def kill_and_resume(runs, kills, loader):
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.long
 def test_a_run_killed_three_times_ends_with_the_same_bytes():
     kill_and_resume(runs=1, kills=3, loader="host")
 
@@ -392,6 +393,7 @@ def test_a_closed_pipe_does_not_end_the_run():
     assert final()
 
 
+@pytest.mark.long
 def test_a_run_that_will_not_fit_is_told_what_does():
     flags = (
         *TRAIN,

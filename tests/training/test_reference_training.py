@@ -62,9 +62,13 @@ OTHERS = [(CASES[2], "stock", 1, 1), (CASES[0], "planar", 1, 1), (CASES[0], "pla
 EVERY = [*((case, *setup) for case in CASES for setup in SETUPS), *OTHERS]
 
 
+def marks_of(each):
+    return [pytest.mark.slow] if each not in QUICK else [pytest.mark.long] * (each not in QUICK[:2])
+
+
 @pytest.mark.parametrize(
     ("case", "lowering", "together", "count"),
-    [pytest.param(*each, marks=[] if each in QUICK else pytest.mark.slow) for each in EVERY],
+    [pytest.param(*each, marks=marks_of(each)) for each in EVERY],
 )
 @pytest.mark.usefixtures("optimised")
 def test_one_process(case, lowering, together, count, monkeypatch):

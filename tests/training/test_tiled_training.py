@@ -8,7 +8,17 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import CFG, TRAIN, final_arrays, metrics, network_of, painter_for, sets, succeed
+from helpers import (
+    CFG,
+    TRAIN,
+    final_arrays,
+    long_except,
+    metrics,
+    network_of,
+    painter_for,
+    sets,
+    succeed,
+)
 from squares import write_squares
 
 from yolojax.data import image_cache, library, visits
@@ -112,7 +122,7 @@ def test_an_ignored_box_stops_only_the_push_against_objectness_in_its_cells():
     assert (ignoring.ignore(graph, [-jnp.ones((1, 8, 8, 16))], truths)[0] == -1).all()
 
 
-@pytest.mark.parametrize("lost", [(), (0,), (0, 1, 2, 3, 4)])
+@pytest.mark.parametrize("lost", long_except([(), (0,), (0, 1, 2, 3, 4)], (0,)))
 def test_both_loaders_decode_a_picture_once_for_each_visit(lost, monkeypatch):
     write_squares("train", 6)
     monkeypatch.setattr(visits, "VISIT_BYTES", 2 * PICTURE_BYTES)
@@ -136,7 +146,7 @@ def test_both_loaders_decode_a_picture_once_for_each_visit(lost, monkeypatch):
         assert [counts[path] for path in images.dataset.images[1:]] == [2] * 5
 
 
-@pytest.mark.parametrize("recipe", ["darknet", "tuned"])
+@pytest.mark.parametrize("recipe", long_except(["darknet", "tuned"], "tuned"))
 def test_a_run_resumes_exactly_on_the_other_loader_without_the_flag(recipe, stop_at, monkeypatch):
     write_squares("train", 4, size=(200, 100))
     write_squares("valid", 2, size=(200, 100))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import CFG, HEAD, TRAIN, final_arrays, metrics, refuse, sets, succeed
+from helpers import CFG, HEAD, TRAIN, final_arrays, long_except, metrics, refuse, sets, succeed
 
 from yolojax.display.listener import Listener
 from yolojax.formats.checkpoint import read_checkpoint
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("project")
 SHARED = "[convolutional]\nfilters=8\nbatch_normalize=1\nactivation=leaky\n"
 
 
-@pytest.mark.parametrize("recipe", ["darknet", "tuned"])
+@pytest.mark.parametrize("recipe", long_except(["darknet", "tuned"], "darknet"))
 def test_only_the_rounding_changes(recipe):
     """With dropout, a shared layer, a loss that is a mean, and under `tuned` a moving momentum."""
     Path("net.cfg").write_text(

@@ -168,6 +168,7 @@ def test_the_moving_average_replaces_the_weights_before_the_end(monkeypatch):
     np.testing.assert_array_equal(average, eighth)
 
 
+@pytest.mark.long
 def test_grey_multi_scale_mosaic_with_letter_box_and_adam(monkeypatch):
     sizes, step = [], Learner.step
     monkeypatch.setattr(
@@ -205,6 +206,7 @@ def test_usage_errors_name_the_nearest_flag():
     ("recipe", "iterations"), [("tuned", 100), pytest.param("darknet", 500, marks=pytest.mark.slow)]
 )
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.long
 def test_the_demo_learns_its_shapes(recipe, iterations):
     result = succeed("demo", "--recipe", recipe, *sets(f"net.max_batches={iterations}"))
     assert float(re.findall(MAP_LINE, result.out)[-1]) >= 0.8
