@@ -76,13 +76,15 @@ def compute(
 
 
 def check_given(**files: File | None) -> None:
-    for name in (name for name, path in files.items() if not path):
-        raise refusal(name, "no file is named", "pass its path")
+    for name, path in files.items():
+        if not path:
+            raise refusal(name, "no file is named", "pass its path")
 
 
 def check_whole_numbers(low: int, high: int, **values: int) -> None:
-    for name in (name for name, value in values.items() if not isinstance(value, Integral)):
-        raise refusal(name, f"{values[name]!r} is not a whole number", f"use {low} to {high}")
+    for name, value in values.items():
+        if not isinstance(value, Integral):
+            raise refusal(name, f"{value!r} is not a whole number", f"use {low} to {high}")
     check_range(low, high, **values)
 
 

@@ -220,9 +220,10 @@ def load(
     Raises:
         InputError: A file or an argument is wrong.
     """
-    for path in (os.fspath(each) for each in (cfg, weights) if each and is_onnx(os.fspath(each))):
-        fix = "load its cfg and .weights; evaluate and the detect command take an export"
-        raise refusal(path, "an exported model cannot be loaded", fix)
+    for file in (cfg, weights):
+        if file and is_onnx(path := os.fspath(file)):
+            fix = "load its cfg and .weights; evaluate and the detect command take an export"
+            raise refusal(path, "an exported model cannot be loaded", fix)
     arguments.check_range(0, 2**31 - 1, seed=seed)
     overrides = arguments.with_keys(overrides, tile=tile, tile_overlap=tile_overlap)
     sources = arguments.sources(

@@ -77,7 +77,7 @@ class Detections(nms.Detections):
     @property
     def xyxy(self) -> np.ndarray:
         """Each box's left, top, right and bottom in pixels, clipped to the image."""
-        return nms.edges_of(self.boxes).clip(0, 1) * (self.size[::-1] * 2)
+        return nms.pixel_edges(self.boxes, self.size)
 
     @property
     def names(self) -> list[str]:

@@ -28,7 +28,7 @@ def build_parser() -> Parser:
     parser.add_argument("-topk", action="store_true", help="score the valid list during training")
     text = "how many classes to show or count (the .data file's top)"
     parser.add_argument("-t", dest="top", type=arguments.number(int, 0), metavar="N", help=text)
-    parser.add_argument("-dontuse_opencv", action="store_true", help="accepted; changes nothing")
+    parser.add_argument("-dontuse_opencv", action="store_true", help=darknet_flags.INERT)
     return parser
 
 

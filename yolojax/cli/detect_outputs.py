@@ -21,7 +21,7 @@ from yolojax.inference import results
 from yolojax.inference.detection import Detection
 from yolojax.inference.labelling import Labeller
 from yolojax.inference.video_writing import video_writer
-from yolojax.scoring.nms import Detections, edges_of, selected
+from yolojax.scoring.nms import Detections, pixel_edges, selected
 
 _LONGEST_STEM = 200  # bytes, which leaves room for numbers and an ending
 
@@ -76,7 +76,7 @@ class Writer:
     def _save_crops(self, stem: str, found: Detections, pixels: Pixels) -> None:
         if not self.args.save_crops:
             return
-        edges = np.rint(edges_of(found.boxes).clip(0, 1) * (pixels.shape[1::-1] * 2)).astype(int)
+        edges = np.rint(pixel_edges(found.boxes, pixels.shape[:2])).astype(int)
         for row, (left, top, right, bottom) in enumerate(edges):
             if right > left and bottom > top:
                 folder = self._folders[found.labels[row]]

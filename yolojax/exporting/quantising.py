@@ -32,16 +32,15 @@ def float_layers(
         np.clip(_BFLOPS_TO_TRY / max(bflops(network) * len(graph.layers), 1), 1, _MOST_TRIED)
     )
     tried = [inputs[index] for index in range(0, len(inputs), -(-len(inputs) // count))]
-    harm, spared = harms(plain, nodes, tried, listener), set[int]()
+    harm, spared = harms(plain, set(nodes), tried, listener), set[int]()
+    computing = set(map(layer_of, plain.graph.node))
     while sum(harm.values()) > _MOST_HARM and len(spared) < _MOST_SPARED * len(graph.layers):
         del harm[worst := max(harm, key=harm.__getitem__)]
         spared.add(worst)
         passing = {worst}  # the layers that give its very result, such as a dropout after it
         for index in range(worst + 1, len(graph.layers)):
             if passing.intersection(graph.layers[index].sources(index)):
-                (spared if any(layer_of(n) == index for n in plain.graph.node) else passing).add(
-                    index
-                )
+                (spared if index in computing else passing).add(index)
     return spared | set(graph.predictors)
 
 

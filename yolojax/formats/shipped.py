@@ -51,12 +51,12 @@ def read_shipped(path: str) -> Shipped:
         facts = json.JSONDecoder().raw_decode(text)[0]["yolojax"]
         if facts["version"] != VERSION:
             raise refusal(path, "written by a newer yolojax", "upgrade yolojax")
-        return shipped_from(path, facts)
+        return _shipped_from(path, facts)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise refusal(path, "the file's metadata is damaged", _AGAIN) from None
 
 
-def shipped_from(path: str, facts: dict[str, Any]) -> Shipped:
+def _shipped_from(path: str, facts: dict[str, Any]) -> Shipped:
     names, nms = [str(name) for name in facts["names"]], facts.get("nms")
     size = int(facts["height"]), int(facts["width"])
     stride = int(facts["stride"]) if "stride" in facts else None

@@ -64,7 +64,9 @@ def collect_classes(paths: Sequence[str], collection: Collection) -> None:
     survey, problems = collection.survey, collection.problems
     if paths and collect_class_lists(paths, collection):
         return
-    if len(folders := class_folders(survey)) < 2 and may_have_boxes(survey):
+    found = list(_sorted_out(survey))
+    folders = {each.folder for each in found if each.folder}
+    if len(folders) < 2 and may_have_boxes(survey):
         problem = "these images have a detector's labels, and a classifier needs other data"
         raise refusal(survey.root, problem, "make a folder for each class, with its images in it")
     if not folders:
@@ -77,7 +79,7 @@ def collect_classes(paths: Sequence[str], collection: Collection) -> None:
             problems.error(Location(survey.root), problem, "rename or join them")
     collection.names = collection.names or _in_order(list(names.values()), collection)
     collection.is_classified = True
-    for image, split, folder in _sorted_out(survey):
+    for image, split, folder in found:
         where = Location(image)
         if folder is None:
             problem = "the image is in no folder of a training class, and is left out"

@@ -29,6 +29,11 @@ class Detections(NamedTuple):
     scores: np.ndarray
 
 
+def pixel_edges(boxes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """`edges_of`, in the pixels of an image of this height and width, and clipped to it."""
+    return edges_of(boxes).clip(0, 1) * (size[::-1] * 2)
+
+
 def selected(found: Detections, rows: np.ndarray) -> Detections:
     return Detections(*(part[rows] for part in found))
 
