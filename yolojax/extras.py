@@ -23,12 +23,12 @@ def install_line(extra: str) -> str:
     return pip_line(*target)
 
 
-def pip_line(*arguments: str) -> str:
+def pip_line(*arguments: str, verb: str = "install") -> str:
     program = sys.executable
     # PowerShell takes a quoted program for plain text, and cmd has no other way to keep a space.
     if sys.platform == "win32" and not _BARE.fullmatch(program):
         program = "python"
-    return command_line([program, "-m", "pip", "install", *arguments])
+    return command_line([program, "-m", "pip", verb, *arguments])
 
 
 def command_line(words: Iterable[str]) -> str:

@@ -108,7 +108,7 @@ def starter(
 def start_jax(compute: Compute, listener: Listener, *, training: bool = False) -> "Machine":
     from yolojax.runtime import nvidia
 
-    if stale := nvidia.stale_plugin():  # first, since JAX may not even start with it
+    if stale := nvidia.plugin_conflict():  # first, since JAX may not even start with it
         listener.warn(stale)
     from yolojax.runtime.process import prepare_process
 
