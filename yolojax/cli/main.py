@@ -17,6 +17,7 @@ from yolojax.runtime.signals import Interrupted, Terminated
 
 VERBS = {
     "demo": "train on drawn shapes, to see that everything works",
+    "doctor": "check that this machine trains correctly, and report on it",
     "init": "make a labelling tool's export ready to train",
     "train": "train a cfg on a data set",
     "sweep": "train many settings of a cfg, and rank them",
