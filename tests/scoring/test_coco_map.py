@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from yolojax.display.listener import Listener
-from yolojax.scoring import coco_map
+from yolojax.scoring import coco_map, ledger
 from yolojax.scoring.coco_map import CocoScorer
 from yolojax.scoring.darknet_map import ScoredImage
 from yolojax.scoring.nms import Detections
@@ -38,10 +39,14 @@ def pycocotools_on(frames):
             a, b, c, d = np.clip([x - w / 2, y - h / 2, x + w / 2, y + h / 2], 0, 1) * scale
             box = {"bbox": [a, b, c - a, d - b], "score": found["confidence"]}
             results.append(image | {"category_id": found["class_id"]} | box)
+    return pycocotools_stats([frame["frame_id"] for frame in frames], truths, results)
+
+
+def pycocotools_stats(images, truths, results):
     coco = COCO()
     coco.dataset = {
         "info": {},
-        "images": [{"id": frame["frame_id"]} for frame in frames],
+        "images": [{"id": image} for image in images],
         "categories": [{"id": label} for label in range(80)],
         "annotations": truths,
     }
@@ -84,7 +89,7 @@ def score_of(truths, found, difficult=(), window=None):
         np.array(rows, np.float32).reshape(-1, 5) for rows in (truths, found, difficult)
     )
     scores = np.linspace(0.9, 0.1, len(found))
-    detections, scorer = Detections(found[:, 1:], found[:, 0].astype(int), scores), CocoScorer()
+    detections, scorer = Detections(found[:, 1:], found[:, 0].astype(int), scores), CocoScorer(2)
     scorer.observe(ScoredImage(0, (100, 200), detections, truths, difficult, np.empty(0), window))
     return scorer.score(Listener().track)
 
@@ -121,6 +126,70 @@ def test_a_crowded_image_scores_the_same_in_parts_and_a_tiled_one_counts_more_de
     grid = [(0, (x + 0.5) / 20, (y + 0.5) / 10, 0.04, 0.08) for x, y in np.ndindex(20, 10)]
     assert score_of(grid, grid).ap == pytest.approx(51 / 101)  # 100 of the 200 count
     assert score_of(grid, grid, window=(100, 100)).ap == pytest.approx(1)
+
+
+def random_image(number, detections):
+    """256 pixels square, with three classes. Boxes lie on a grid of 4 pixels and there are few
+    scores, so scores tie, and IoUs and areas fall exactly on their limits."""
+    draws = np.random.default_rng(number)
+
+    def drawn(count):
+        sides = draws.choice([16, 32, 48, 96, 112], (count, 2))
+        corners = 4 * draws.integers(2, 32, (count, 2))
+        return np.c_[draws.integers(3, size=count), (corners + sides / 2) / 256, sides / 256]
+
+    labelled = drawn(7)
+    near = labelled.repeat(2, 0) + np.c_[np.zeros(14), draws.integers(-1, 2, (14, 4)) / 64]
+    found = draws.permutation(np.vstack([near, drawn(detections - len(near))]))
+    scores = np.sort(draws.integers(1, 9, detections) / 8)[::-1].astype(np.float32)
+    results = Detections(found[:, 1:], found[:, 0].astype(int), scores)
+    return ScoredImage(number, (256, 256), results, labelled[:6], labelled[6:], np.empty(0))
+
+
+@pytest.mark.parametrize("detections", [20, 400])
+def test_ties_crowds_and_many_pages_agree_with_pycocotools(monkeypatch, detections):
+    monkeypatch.setattr(ledger, "ROWS_PER_PAGE", 3 * detections)
+    scorer, truths, results = CocoScorer(3), [], []
+
+    def entry(number, label, box):
+        x, y, w, h = 256 * box
+        bbox = [x - w / 2, y - h / 2, w, h]
+        return {"image_id": number, "category_id": int(label), "bbox": bbox, "area": w * h}
+
+    for number in range(12):
+        image = random_image(number, detections)
+        scorer.observe(image)
+        for crowd, rows in enumerate((image.truths, image.difficult)):
+            for row in rows:
+                extra = {"id": len(truths) + 1, "iscrowd": crowd}
+                truths.append(entry(number, row[0], row[1:]) | extra)
+        for box, label, score in zip(*image.found, strict=True):
+            results.append(entry(number, label, box) | {"score": score})
+
+    expected = pycocotools_stats(range(12), truths, results)
+    assert min(expected) > 0
+    assert scorer.score(Listener().track) == pytest.approx(expected, abs=1e-12)
+
+
+def test_memory_does_not_grow_with_the_number_of_detections(monkeypatch):
+    monkeypatch.setattr(ledger, "ROWS_PER_PAGE", 20_000)
+    truth, labels = np.array([SMALL]), np.arange(2000) % 20
+    boxes = np.array([SMALL[1:]] + [MEDIUM[1:]] * 1999)
+    found = Detections(boxes, labels, np.linspace(0.9, 0.1, 2000))
+
+    def peak_bytes(images):
+        scorer = CocoScorer(20)
+        tracemalloc.start()
+        try:
+            for number in range(images):
+                scorer.observe(ScoredImage(number, (100, 200), found, truth, truth[:0], None))
+            assert scorer.score(Listener().track).ap == pytest.approx(1)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    # Even a score alone would take four bytes for each further detection.
+    assert peak_bytes(120) - peak_bytes(20) < 100 * len(labels)
 
 
 def test_a_size_with_no_boxes_says_so(fixed):

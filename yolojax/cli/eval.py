@@ -116,7 +116,7 @@ def evaluate(
         console.score(score, inputs.names)
         _write_classes(inputs, evaluator.valid, score, answers, json, report, review)
         return score, inputs.names
-    scorer = CocoScorer() if coco else None
+    scorer = CocoScorer(evaluator.network.graph.classes) if coco else None
     reviewer = Reviewer(evaluator.network.graph.classes, settings) if report else None
     suspects = Suspects(len(inputs.names)) if report or review else None
     observers = [each.observe for each in (scorer, reviewer, suspects) if each]

@@ -1,4 +1,9 @@
-"""COCO's AP, from pycocotools. Only `CocoScorer.score` needs that library."""
+"""COCO's AP in bounded memory. pycocotools does the matching, and is imported only on use.
+
+A detection that overlaps no truth enough to match it is a false positive at every IoU, and a barely
+trained network gives thousands of those for each image. A `Ledger` counts them, so that only the
+others, the candidates, stay in memory and go to pycocotools.
+"""
 
 import contextlib
 import io
@@ -7,11 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolojax.data.chunks import Track
-from yolojax.scoring.darknet_map import ScoredImage
+from yolojax.scoring.darknet_map import MATCH, MapSettings, ScoredImage, precision_by_recall
+from yolojax.scoring.ledger import Ledger
 from yolojax.scoring.nms import edges_of, overlaps, ranks_within
 
 MOST_DETECTIONS = 100  # that COCO counts of one class in one image, or in each tile's area
 _FEW_TRUTHS = 32
+_IOUS, _RECALLS = np.linspace(0.5, 0.95, 10), 101
+_AREAS = ((0, 1e10), (0, 32**2), (32**2, 96**2), (96**2, 1e10))  # any, small, medium and large
 
 _ROW = np.dtype(
     [("image", "i4"), ("label", "i4"), ("bbox", "f4", 4), ("score", "f4"), ("crowd", "?")]
@@ -30,34 +38,43 @@ class CocoScore(NamedTuple):
 
 
 class CocoScorer:
-    """Keeps the boxes as arrays, and hands pycocotools one class at a time.
+    """Hands pycocotools one class at a time, since classes do not affect each other."""
 
-    Classes do not affect each other, and all at once take it gigabytes on 5,000 images.
-    """
-
-    def __init__(self) -> None:
-        self._truths, self._found = [np.empty(0, _ROW)], [np.empty(0, _ROW)]
+    def __init__(self, classes: int) -> None:
+        self._truths, self._candidates = [np.empty(0, _ROW)], [np.empty(0, _ROW)]
+        self._ledger = Ledger(classes * len(_AREAS), MapSettings())
 
     def observe(self, image: ScoredImage) -> None:
         """Detections are clipped to the image, as in Darknet's results. A difficult box becomes a
         crowd, the one kind of region that COCO's rules pass over."""
-        for boxes, crowd in ((image.truths, False), (image.difficult, True)):
-            self._truths.append(_rows(image, boxes[:, 0], edges_of(boxes[:, 1:])))
-            self._truths[-1]["crowd"] = crowd
+        labelled = np.concatenate([image.truths, image.difficult])
+        truths = _rows(image, labelled[:, 0], edges_of(labelled[:, 1:]))
+        truths["crowd"][len(image.truths) :] = True
         boxes, labels, scores = image.found
         kept = (ranks_within(labels) < MOST_DETECTIONS * image.tiles) & np.isfinite(boxes).all(1)
-        self._found.append(_rows(image, labels[kept], edges_of(boxes[kept]).clip(0, 1)))
-        self._found[-1]["score"] = scores[kept]
+        found = _rows(image, labels[kept], edges_of(boxes[kept]).clip(0, 1))
+        found["score"] = scores[kept]
+        is_candidate = _could_match(found, truths)
+        self._truths.append(truths)
+        self._candidates.append(found[is_candidate])
+        self._ledger.add(_ledger_rows(found, is_candidate), image.truths[:0])
 
     def score(self, track: Track) -> CocoScore:
-        truths, found = np.concatenate(self._truths), np.concatenate(self._found)
+        """Call it once."""
+        truths, found = np.concatenate(self._truths), np.concatenate(self._candidates)
+        found = found[np.argsort(-found["score"], kind="stable")]
+        ahead = self._ledger.false_positives_ahead()
         each = [
-            _precision(truths[truths["label"] == label], found[found["label"] == label])
+            _precision(
+                truths[truths["label"] == label],
+                found[found["label"] == label],
+                ahead[label * len(_AREAS) : (label + 1) * len(_AREAS)],
+            )
             for label in track(np.unique(truths["label"]).tolist(), "COCO's AP")
         ]
         if not each:
             return CocoScore(None, None, None, None, None, None)
-        anywhere, *by_size = np.moveaxis(np.stack(each, -1), 2, 0)
+        anywhere, *by_size = np.stack(each, -1)
         return CocoScore(*map(_mean, (anywhere, anywhere[0], anywhere[5], *by_size)))
 
 
@@ -68,18 +85,67 @@ def _rows(image: ScoredImage, labels: np.ndarray, edges: np.ndarray) -> np.ndarr
     return rows
 
 
-def _precision(truths: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """By IoU (0.50, 0.55, ...), recall and size (any, small, medium, large); −1 without truths."""
+def _could_match(found: np.ndarray, truths: np.ndarray) -> np.ndarray:
+    """Whether each detection reaches the lowest IoU with a truth or a crowd of its class."""
+    from pycocotools import mask
+
+    result = np.zeros(len(found), bool)
+    for label in np.intersect1d(found["label"], truths["label"]):
+        rows = np.flatnonzero(found["label"] == label)
+        boxes = found["bbox"][rows]
+        for truth in truths[truths["label"] == label]:  # a table of all pairs could take gigabytes
+            ious = mask.iou(boxes, truth["bbox"][None], [int(truth["crowd"])])
+            result[rows] |= ious[:, 0] >= _IOUS[0]
+    return result
+
+
+def _ledger_rows(found: np.ndarray, is_candidate: np.ndarray) -> np.ndarray:
+    """Each class and size is one of the ledger's classes. A candidate is a hit at every size, so
+    that the ledger ranks it there. Any other detection counts only at its own sizes."""
+    areas = found["bbox"][:, 2].astype(float) * found["bbox"][:, 3]
+    sizes, rows = np.nonzero(
+        [is_candidate | (low <= areas) & (areas <= high) for low, high in _AREAS]
+    )
+    matches = np.zeros(len(rows), MATCH)
+    matches["label"] = found["label"][rows] * len(_AREAS) + sizes
+    matches["score"], matches["hit"] = found["score"][rows], is_candidate[rows]
+    return matches
+
+
+def _precision(truths: np.ndarray, found: np.ndarray, ahead: list[np.ndarray]) -> np.ndarray:
+    """Of one class, by size, IoU and recall; −1 without truths.
+
+    `found` are the candidates, best first. For each size, `ahead` counts the other detections that
+    rank above each of them.
+    """
+    hits, counted, totals = _matched(truths, found)
+    precision = np.full((len(_AREAS), len(_IOUS), _RECALLS), -1.0)
+    for size, iou in np.ndindex(precision.shape[:2]):
+        if totals[size]:
+            ranks = (counted[size, iou].cumsum() + ahead[size])[hits[size, iou]]
+            at_hits = np.arange(1, len(ranks) + 1) / ranks
+            precision[size, iou] = precision_by_recall(at_hits, totals[size], _RECALLS)
+    return precision
+
+
+def _matched(truths: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """By size and IoU, which detections are hits and which count at all; and each size's truths."""
     from pycocotools.cocoeval import COCOeval
 
     truths, found = _parted(truths, found)
     images = np.union1d(truths["image"], found["image"]).tolist()
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = COCOeval(_collection(truths, images), _collection(found, images), "bbox")
+        evaluation.params.iouThrs, evaluation.params.areaRng = _IOUS, _AREAS
         evaluation.params.maxDets = [max(len(found), 1)]
         evaluation.evaluate()
-        evaluation.accumulate()
-    return evaluation.eval["precision"][:, :, 0, :, 0]
+    matched, ignored = np.zeros((2, len(_AREAS), len(_IOUS), len(found)), bool)
+    totals = [0] * len(_AREAS)
+    for image in evaluation.evalImgs:
+        size, rows = _AREAS.index(image["aRng"]), np.array(image["dtIds"], int) - 1
+        matched[size][:, rows], ignored[size][:, rows] = image["dtMatches"], image["dtIgnore"]
+        totals[size] += np.count_nonzero(image["gtIgnore"] == 0)
+    return matched & ~ignored, ~ignored, totals
 
 
 def _parted(truths: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -60,18 +60,12 @@ class Ledger:
 
     def score(self, exchange: Exchange = lambda own: [own]) -> tuple[Score, list[np.ndarray]]:
         """The score, and for each class the precision at each of its hits. Call it once."""
-        self.close()
-        shares = exchange(self._totals | {"hits": np.concatenate(self._hits)})
+        precisions = []
+        for ahead in self.false_positives_ahead(exchange):
+            ranks = np.arange(1, len(ahead) + 1)
+            precisions.append(ranks / (ranks + ahead))
+        shares = exchange(self._totals)
         totals = {name: np.sum([each[name] for each in shares], 0) for name in self._totals}
-        hits = np.concatenate([each["hits"] for each in shares])
-        hits = hits[np.lexsort((-hits["score"], hits["label"]))]
-        ends = np.searchsorted(hits["label"], np.arange(self._classes + 1))
-        elsewhere = exchange({"ahead": self._ahead_on_other_pages(hits, ends)})
-        ahead = hits["ahead"] + np.sum([each["ahead"] for each in elsewhere], 0)
-        precisions = [
-            (ranks := np.arange(1, len(part) + 1)) / (ranks + part)
-            for part in np.split(ahead, ends[1:-1])
-        ]
         counts = zip(*(totals[name].tolist() for name in ("truths", "tp", "fp")), strict=True)
         tallies, points = [Tally(*each) for each in counts], self._settings.points
         ap = [
@@ -79,6 +73,17 @@ class Ledger:
         ]
         iou = float(totals["iou"] / max(totals["tp"].sum() + totals["fp"].sum(), 1))
         return Score(self._settings, int(totals["detections"].sum()), ap, tallies, iou), precisions
+
+    def false_positives_ahead(self, exchange: Exchange = lambda own: [own]) -> list[np.ndarray]:
+        """For each class, how many rank above each of its hits, best first. It uses the file up."""
+        self.close()
+        shares = exchange({"hits": np.concatenate(self._hits)})
+        hits = np.concatenate([each["hits"] for each in shares])
+        hits = hits[np.lexsort((-hits["score"], hits["label"]))]
+        ends = np.searchsorted(hits["label"], np.arange(self._classes + 1))
+        elsewhere = exchange({"ahead": self._ahead_on_other_pages(hits, ends)})
+        ahead = hits["ahead"] + np.sum([each["ahead"] for each in elsewhere], 0)
+        return np.split(ahead, ends[1:-1])
 
     def _count(self, labels: np.ndarray) -> np.ndarray:
         return np.bincount(labels, minlength=self._classes)
