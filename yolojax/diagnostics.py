@@ -1,11 +1,16 @@
 """Problems with the user's input: where they are, their cause and their fix."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import errno
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, ParamSpec, TypeVar
 
 Severity = Literal["error", "warning"]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 EXAMPLES_KEPT = 5
 
@@ -159,8 +164,41 @@ def excerpt(text: str, limit: int = 60) -> str:
 
 
 OUT_OF_MEMORY = "out of memory; raise subdivisions, or lower width and height"
+DOCTOR = "run `yolojax doctor` to check the device and its libraries"
+# In the words of XLA, its autotuner, CUDA, cuBLAS, cuDNN, C++ and OpenCV.
+_NO_MEMORY = re.compile(
+    "RESOURCE_EXHAUSTED|out.of.memory|ALLOC(ATION)?_FAILED|bad_alloc|insufficient memory", re.I
+)
+_XLA_FAILURE = re.compile(
+    "(INTERNAL|UNKNOWN|UNAVAILABLE|UNIMPLEMENTED|NOT_FOUND|FAILED_PRECONDITION): "
+    "|Unable to initialize backend"
+)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """On the host or on a device. XLA gives its status code only as part of the text."""
-    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """On the host or on a device. Libraries raise it as many types, so only the text tells."""
+    if isinstance(error, InputError):  # its text may quote the user's
+        return is_out_of_memory(error.__cause__)
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+def is_device_error(error: BaseException) -> bool:
+    """A later call of a compiled step raises XLA's errors as `ValueError`."""
+    return type(error).__name__ == "JaxRuntimeError" or bool(_XLA_FAILURE.match(str(error)))
+
+
+def pointing_to_doctor(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Adds a note to a device's errors, which Python shows below the traceback."""
+
+    @functools.wraps(function)
+    def noting(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if is_device_error(error) and not is_out_of_memory(error):
+                error.add_note(f"The device failed; {DOCTOR}.")
+            raise
+
+    return noting

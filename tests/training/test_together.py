@@ -71,6 +71,9 @@ def test_a_card_takes_as_many_as_fit(gib, expected, monkeypatch):
             tried.append(together)
             super().__init__(network=network, machine=machine, compiled=lambda size: together)
 
+        def warm_up(self):
+            pass
+
     monkeypatch.setattr(fitting, "Learner", Uncompiled)
     monkeypatch.setattr(memory, "scratch_bytes", lambda together: together * 1.3 * 2**30)
     monkeypatch.setattr(memory, "available_bytes", lambda _: gib * 2**30)

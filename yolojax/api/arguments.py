@@ -7,14 +7,15 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, TypeAlias, cast, get_args
 
-import jax
 from jax import Device
 
 from yolojax.diagnostics import Diagnostic, refusal
 from yolojax.display.darknet_lines import IterationFigures, iteration_line, score_lines
 from yolojax.display.listener import Listener
 from yolojax.project.inputs import Sources
+from yolojax.runtime.checks import checked_machine
 from yolojax.runtime.compute import Auto, Compute, Loader
+from yolojax.runtime.devices import Machine
 from yolojax.scoring.measures import AnyScore
 from yolojax.spec.settings import Precision
 
@@ -65,14 +66,13 @@ def compute(
     for name, value, kind in (("precision", precision, Precision), ("loader", loader, Loader)):
         if value not in (known := ("auto", *get_args(kind))):
             raise refusal(name, f"{value!r} is unknown", f"use one of {known}")
-    if isinstance(device, str):
-        try:
-            device = jax.local_devices(backend=device)[0]
-        except RuntimeError:
-            problem = f"JAX has no {device!r} device"
-            raise refusal("device", problem, 'use "cpu", "gpu", a number or a jax.Device') from None
-    chosen = () if device is None else device if isinstance(device, Sequence) else (device,)
-    return Compute(tuple(dict.fromkeys(chosen)), precision, loader=loader)
+    if isinstance(device, Sequence) and not isinstance(device, str):
+        return Compute(tuple(dict.fromkeys(device)), precision, loader=loader)
+    return Compute(() if device is None else (device,), precision, loader=loader)
+
+
+def machine(compute: Compute) -> Machine:
+    return checked_machine(Machine.of, compute, Logged())
 
 
 def check_given(**files: File | None) -> None:

@@ -26,7 +26,7 @@ from yolojax.api.results import (
 )
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import with_overrides
-from yolojax.diagnostics import Location, refusal
+from yolojax.diagnostics import Location, pointing_to_doctor, refusal
 from yolojax.formats.shipped import is_onnx
 from yolojax.formats.weights import Weights, initial_arrays, read_weights, write_weights
 from yolojax.inference.forward import Forward, forward_of
@@ -86,7 +86,8 @@ class Model:
     @overload
     def detect(self, images: Source | Sequence[Source], **options: Any) -> Any: ...
 
-    def detect(  # type: ignore[misc]
+    @pointing_to_doctor  # type: ignore[misc]
+    def detect(
         self,
         images: Source | Sequence[Source],
         *,
@@ -124,6 +125,7 @@ class Model:
         ]
         return found[0] if single else found
 
+    @pointing_to_doctor
     def classify(self, images: Source | Sequence[Source]) -> np.ndarray:
         """A classifier's probability for each class: one row, or one for each of several images.
 
@@ -185,6 +187,7 @@ class Model:
         write_weights(Path(path), Weights({n: np.asarray(arrays[n]) for n in names}, self._seen))
 
 
+@pointing_to_doctor
 def load(
     cfg: File,
     weights: File | None = None,
@@ -248,7 +251,7 @@ def load(
                 listener.warn(warning)
             listener.note(start.summary)
             loaded = Weights(start.weights)
-    machine = Machine.of(arguments.compute(device, precision))
+    machine = arguments.machine(arguments.compute(device, precision))
     with jax.default_device(machine.devices[0]):
         arrays = steps.Variables.of(loaded.arrays), steps.on_device(network.hyper)
     variables, hyper = machine.replicate(arrays)

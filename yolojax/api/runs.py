@@ -10,14 +10,13 @@ from typing import Any, Literal
 from yolojax.api import arguments
 from yolojax.api.arguments import Devices, File, Logged, Overrides, Tile
 from yolojax.api.progress import Callback, Progress, in_a_notebook
-from yolojax.diagnostics import Diagnostic, Location, refusal
+from yolojax.diagnostics import Diagnostic, Location, pointing_to_doctor, refusal
 from yolojax.formats.metrics import Record, read_rows
 from yolojax.formats.shipped import is_onnx
 from yolojax.inference.loading import load_evaluation
 from yolojax.project.inputs import Inputs
 from yolojax.project.latest_run import without_cfg
 from yolojax.runtime.compute import Auto, Loader
-from yolojax.runtime.devices import Machine
 from yolojax.runtime.process import caching
 from yolojax.runtime.signals import Interrupted
 from yolojax.scoring.darknet_map import MapSettings
@@ -45,6 +44,7 @@ class Run:
     metrics: list[Record]
 
 
+@pointing_to_doctor
 def train(
     cfg: File,
     data: File,
@@ -139,7 +139,7 @@ def train(
         else:
             folder = None if isinstance(compilation_cache, bool) else Path(compilation_cache)
             with caching(folder) if compilation_cache else contextlib.nullcontext():
-                files, request = loop.train(plan, Machine.of(options.compute), listener)
+                files, request = loop.train(plan, arguments.machine(options.compute), listener)
             request.check()
     except Interrupted as stop:
         signal.raise_signal(stop.number)
@@ -148,6 +148,7 @@ def train(
     return Run(files.effective_cfg, files.weights("final"), best, read_rows(files.metrics))
 
 
+@pointing_to_doctor
 def evaluate(
     cfg: File | None,
     data: File,
@@ -207,7 +208,7 @@ def evaluate(
     evaluator, variables = load_evaluation(
         Inputs(replace(sources, top=top), Logged(), runs_exports=True),
         MapSettings(iou_thresh, thresh, points),
-        lambda: Machine.of(replace(arguments.compute(device, precision), tf32=tf32)),
+        lambda: arguments.machine(replace(arguments.compute(device, precision), tf32=tf32)),
         split,
     )
     return evaluator.evaluate(variables)

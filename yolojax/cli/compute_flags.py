@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, get_args
 from yolojax.cli.arguments import COUNT, Parser, address, number
 from yolojax.diagnostics import Diagnostic, Location
 from yolojax.display.listener import Listener
+from yolojax.runtime.checks import checked_machine
 from yolojax.runtime.compute import Cluster, Compute, Loader
 from yolojax.spec.settings import Precision
 
@@ -106,17 +107,14 @@ def starter(
 
 
 def start_jax(compute: Compute, listener: Listener, *, training: bool = False) -> "Machine":
-    from yolojax.runtime import nvidia
+    def start(compute: Compute) -> "Machine":
+        from yolojax.runtime.process import prepare_process
 
-    if stale := nvidia.plugin_conflict():  # first, since JAX may not even start with it
-        listener.warn(stale)
-    from yolojax.runtime.process import prepare_process
+        return prepare_process(compute, training=training)
 
     if compute.cluster:
         listener.note(f"Waiting for all {compute.cluster.processes} processes")
-    machine = prepare_process(compute, training=training)
+    machine = checked_machine(start, compute, listener)
     precision = "" if training else f", in {machine.describe_precision()}"  # a run says its own
     listener.note(f"Device: {machine}{precision}")
-    if machine.on_cpu and not stale and (warning := nvidia.unused_card()):
-        listener.warn(warning)
     return machine

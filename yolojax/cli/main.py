@@ -11,7 +11,14 @@ from typing import NoReturn
 
 from yolojax import __version__
 from yolojax.cli.console import Console, write_line
-from yolojax.diagnostics import OUT_OF_MEMORY, InputError, did_you_mean, is_out_of_memory
+from yolojax.diagnostics import (
+    DOCTOR,
+    OUT_OF_MEMORY,
+    InputError,
+    did_you_mean,
+    is_device_error,
+    is_out_of_memory,
+)
 from yolojax.runtime import allocator
 from yolojax.runtime.signals import Interrupted, Terminated
 
@@ -74,22 +81,30 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         write_line("Interrupted", sys.stderr)
         return _failed(SIGNALLED + 2)
-    except InputError as error:
-        write_line(str(error), sys.stderr)
-    except OSError as error:
-        write_line(
-            f"{error.filename or 'yolojax'}: error: {error.strerror or error};"
-            " check the path and the disk",
-            sys.stderr,
-        )
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
+    except Exception as error:
+        message = _explained(error, verb, rest)
+        if not message:
             raise
+        write_line(message, sys.stderr)
+        return _failed(BAD_INPUT)
+
+
+def _explained(error: Exception, verb: str, rest: list[str]) -> str | None:
+    """None for a bug, which keeps its traceback."""
+    if isinstance(error, InputError):
+        return str(error)
+    if is_out_of_memory(error):
         trains = verb in ("train", "sweep", "demo", "backbone")
         trains |= verb in _DARKNETS and "train" in rest
         cause = OUT_OF_MEMORY if trains else "out of memory; free some, or use smaller inputs"
-        write_line(f"yolojax: error: {cause}", sys.stderr)
-    return _failed(BAD_INPUT)
+        return f"yolojax: error: {cause}"
+    if isinstance(error, OSError):
+        where, cause = error.filename or "yolojax", error.strerror or str(error)
+        return f"{where}: error: {cause}; check the path and the disk"
+    if is_device_error(error):
+        advice = "" if verb == "doctor" else f"\nyolojax: {DOCTOR}"
+        return f"yolojax: error: the device failed: {error}{advice}"
+    return None
 
 
 def _failed(status: int) -> int:

@@ -96,8 +96,10 @@ class Forward:
 
     @functools.cached_property
     def step(self) -> Compiled:
-        alone = self.machine.can_stop_alone
-        return self.compilation().result(self.listener, "Compiling the network", stoppable=alone)
+        label, alone = "Compiling the network", self.machine.can_stop_alone
+        return compiling.warmed_up(
+            self.machine, lambda: self.compilation().result(self.listener, label, stoppable=alone)
+        )
 
     @functools.cached_property
     def _arrays(self) -> tuple[Variables, Hyper]:

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.stages import Compiled
 from jax.tree_util import PyTreeDef
 
 from yolojax import steps
+from yolojax.diagnostics import is_device_error, is_out_of_memory
 from yolojax.model import Detector
 from yolojax.ops import fusion
 from yolojax.ops.lowering import Lowering
@@ -30,7 +32,7 @@ _CPU_OPTIONS: dict[str, str | int] = {
 }
 # XLA then takes cuDNN's first suggestion, unless it finds one that some other run chose by timing.
 _DETERMINISTIC: dict[str, str | int] = {
-    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_exclude_nondeterministic_ops": True,
     "xla_gpu_per_fusion_autotune_cache_dir": "",
 }
 # What YNNPACK does best. Eigen does the rest: convolutions, and before JAX 0.12 the large matmuls
@@ -66,8 +68,10 @@ def compiler_options(model: Detector) -> dict[str, str | int]:
 
 @functools.cache
 def _options(lowering: Lowering) -> list[tuple[str, str | int]]:
+    if lowering == "gpu":
+        return [option for option in _DETERMINISTIC.items() if _known(*option, platform=None)]
     if lowering not in _YNNPACK:
-        return list(_DETERMINISTIC.items()) if lowering == "gpu" else []
+        return []
     kinds = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in _YNNPACK[lowering])
     wanted = _CPU_OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": kinds}
     if _LEVEL not in os.environ.get("XLA_FLAGS", ""):
@@ -75,10 +79,10 @@ def _options(lowering: Lowering) -> list[tuple[str, str | int]]:
     return [option for option in wanted.items() if _known(*option)]
 
 
-def _known(name: str, value: Any) -> bool:
-    """A later JAX may drop any option."""
+def _known(name: str, value: Any, platform: str | None = "cpu") -> bool:
+    """A later JAX may drop any option. With no `platform`, JAX's default one is asked."""
     try:
-        with jax.default_device("cpu"):
+        with jax.default_device(platform):
             jax.jit(lambda: 0).lower().compile({name: value})
     except jax.errors.JaxRuntimeError:
         return False
@@ -112,6 +116,31 @@ def begin(
         if len(_recent) > _MOST_KEPT:
             del _recent[next(iter(_recent))]
         return known
+
+
+def warmed_up(machine: Machine, obtain: Callable[[], Compiled]) -> Compiled:
+    """On a card, a step finds its memory and cuDNN's engines only when it first runs.
+
+    So it is run once, on zeros. If one from the disk fails, it is compiled again.
+    """
+    step = obtain()
+    if machine.on_cpu or machine.processes > 1:
+        return step
+    try:
+        _run_on_zeros(step)
+    except Exception as error:
+        if is_out_of_memory(error) or not is_device_error(error) or not step_cache.drop_loaded():
+            raise
+        with _lock:
+            _recent.clear()
+        return warmed_up(machine, obtain)
+    return step
+
+
+@functools.lru_cache(maxsize=_MOST_KEPT)  # once for each step
+def _run_on_zeros(step: Compiled) -> None:
+    zeros = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), step.args_info[0])
+    jax.block_until_ready(step(*zeros))
 
 
 def described(tree: Any, sharding: jax.sharding.Sharding | None = None) -> Any:

@@ -63,9 +63,9 @@ def slurm_cards() -> list[int]:
 
 @dataclass(frozen=True)
 class Compute:
-    """`devices` are this host's, by number or as JAX's own objects; none means the first."""
+    """`devices` are this host's, by number, platform or JAX's own object; none means the first."""
 
-    devices: "tuple[int | Device, ...]" = ()
+    devices: "tuple[int | str | Device, ...]" = ()
     precision: Precision | Auto = "auto"
     workers: int | None = None
     cluster: Cluster | None = None
@@ -73,3 +73,7 @@ class Compute:
     together: int | None = None  # mini-batches in one pass on each device; None chooses
     tf32: bool = True
     deterministic: bool = True
+
+    @property
+    def names_the_cpu(self) -> bool:
+        return any(getattr(device, "platform", device) == "cpu" for device in self.devices)

@@ -11,7 +11,7 @@ from jax import Array, Device
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from yolojax.diagnostics import refusal
+from yolojax.diagnostics import DOCTOR, refusal
 from yolojax.model import Detector
 from yolojax.ops.lowering import lowering_for
 from yolojax.runtime.compute import Auto, Compute, Loader, cores, usual_workers
@@ -19,6 +19,9 @@ from yolojax.spec.graph import Graph
 from yolojax.spec.settings import Precision
 
 Tree = TypeVar("Tree")
+
+# Turing cards without tensor cores, on which other trainers get NaNs in float16. Not the T4.
+_BAD_AT_FLOAT16 = re.compile(r"GTX 16\d\d|\bT\d{3,4}\b")
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,11 @@ class Machine:
     @property
     def on_cpu(self) -> bool:
         return self.devices[0].platform == "cpu"
+
+    @property
+    def capability(self) -> float:
+        """That of this process's oldest NVIDIA card, or 0 for any other device."""
+        return min(map(_capability, self.local().devices))
 
     @functools.cached_property
     def processes(self) -> int:
@@ -157,17 +165,22 @@ class Machine:
         return ", ".join(parts)
 
     def describe_precision(self) -> str:
-        rounds = (
-            self.precision == "float32" and self.tf32 and _capability(self.local().devices[0]) >= 8
-        )
-        return f"{self.precision}{', as TF32 (--no-tf32 turns that off)' * rounds}"
+        if self.precision == "float32" and self.tf32 and self.capability >= 8:
+            return "float32, as TF32 (--no-tf32 turns that off)"
+        return self.precision
 
 
 def fastest_precision(device: Device) -> Precision:
-    """bfloat16 needs no loss scaling, but NVIDIA's cards have it only from Ampere (8.0) on."""
+    """bfloat16 needs no loss scaling, but NVIDIA's cards have it only from Ampere (8.0) on.
+
+    float16 gains little before the tensor cores of Volta (7.0).
+    """
     if device.platform == "cpu":
         return "float32"
-    return "float16" if 0 < _capability(device) < 8 else "bfloat16"
+    capability = _capability(device)
+    if not 0 < capability < 8:
+        return "bfloat16"
+    return "float32" if capability < 7 or _BAD_AT_FLOAT16.search(device.device_kind) else "float16"
 
 
 def _capability(device: Device) -> float:
@@ -181,13 +194,21 @@ def _default_device() -> Device:
     return chosen if isinstance(chosen, Device) else jax.local_devices(backend=chosen)[0]
 
 
-def _find(wanted: int | Device) -> Device:
+def _find(wanted: int | str | Device) -> Device:
+    if isinstance(wanted, str):
+        try:
+            return jax.local_devices(backend=wanted)[0]
+        except RuntimeError:
+            fix = f'use "cpu", "gpu", a number or a jax.Device; if it should be there, {DOCTOR}'
+            raise refusal("device", f"JAX has no {wanted!r} device", fix) from None
     if not isinstance(wanted, int):
         return wanted
     try:
         present = jax.local_devices()
     except RuntimeError as error:  # none of the GPUs that were named exists
-        raise refusal(f"--devices {wanted}", str(error), "check the numbers") from None
+        raise refusal(
+            f"--devices {wanted}", str(error), f"check the numbers, or {DOCTOR}"
+        ) from None
     # A GPU keeps its number when others are hidden.
     numbered = {d.local_hardware_id if d.platform == "gpu" else n: d for n, d in enumerate(present)}
     if wanted not in numbered:

@@ -4,12 +4,14 @@ import functools
 import math
 import mmap
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 import psutil
+from jax import Device
 from jax.stages import Compiled
 
-from yolojax.runtime import cgroups
+from yolojax.runtime import cgroups, nvidia
 from yolojax.runtime.devices import Machine
 
 
@@ -23,10 +25,28 @@ def off_the_heap(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def available_bytes(machine: Machine) -> int:
     """What the fullest device of any process could still allocate."""
     devices = machine.local().devices
-    stats = list(filter(None, (device.memory_stats() for device in devices)))
-    free = [each["bytes_limit"] - each["bytes_in_use"] for each in stats]
-    own = min(free) if free else host_bytes() // len(devices)
+    bounds = [bound for device in devices for bound in _bounds(device)]
+    own = min(bounds) if bounds else host_bytes() // len(devices)
     return -machine.largest(-own)
+
+
+def _bounds(device: Device) -> Iterator[int]:
+    """JAX's limit may count memory that other programs hold, and some allocators give none."""
+    stats = device.memory_stats() or {}
+    limit, used = stats.get("bytes_limit"), stats.get("bytes_in_use", 0)
+    if limit:
+        yield limit - used
+    # To the driver, all of JAX's pool is in use, so its figure is no bound without the pool's size.
+    if device.platform == "gpu" and (not limit or "pool_bytes" in stats):
+        card = card_bytes(device.local_hardware_id)
+        if card:
+            yield card[0] + stats.get("pool_bytes", used) - used
+
+
+def card_bytes(number: int) -> tuple[int, int] | None:
+    """A card's free and total memory. On an integrated one, what is free is the host's."""
+    card = nvidia.card_memory(number)
+    return (host_bytes(), card[1]) if card and nvidia.is_integrated(number) else card
 
 
 def host_bytes() -> int:

@@ -95,7 +95,7 @@ def conflicts(capability: float | None = None) -> list[Diagnostic]:
         card = _oldest_card()
         capability = card.capability if card else 0
     # One line mends the plugins and cuDNN together.
-    found = plugin_conflict() or _old_card(capability)
+    found = plugin_conflict() or old_card(capability)
     return [found] if found else []
 
 
@@ -136,7 +136,8 @@ def unused_card() -> Diagnostic | None:
     return Diagnostic(Location("yolojax"), problem, fix, "warning")
 
 
-def _old_card(capability: float) -> Diagnostic | None:
+def old_card(capability: float) -> Diagnostic | None:
+    """For a card that the installed CUDA or cuDNN has dropped."""
     plugins = _installed_plugins()
     if not (plugins and 0 < capability < TURING):
         return None

@@ -6,7 +6,7 @@ pixel, as they are decoded, and the device widens them.
 """
 
 import functools
-import threading
+import queue
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ from jax import Array, lax
 
 from yolojax.data.chunks import Track
 from yolojax.data.images import Pixels
+from yolojax.diagnostics import is_device_error, is_out_of_memory
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.pipeline import map_ahead
 
@@ -25,11 +26,14 @@ Group = TypeVar("Group")
 Read = Callable[[int], Pixels | None]  # an image at its size in the pool, or None if it is lost
 # Decodes some of the images straight into their RGB arrays, and says which. `Read` gets the others.
 Shortcut = Callable[[list[int], list[Pixels]], set[int]]
+# Each comes with the receipt for the last parcel that was sent from it.
+_Buffers = queue.SimpleQueue[tuple[np.ndarray, Array | None]]
 
 _SHIFT = 10
 _ROW = 1 << _SHIFT  # words
 _ROW_BYTES = 4 * _ROW
 _USUAL_PARCEL, _MOST_IN_FLIGHT = 2**25 // (3 * _ROW), 2**29 // _ROW_BYTES  # rows
+_SHARES_TRIED = 1, 1 / 2, 1 / 4, 1 / 8, 0
 
 
 def words_at(words: Array, start: Array, offset: Array) -> Array:
@@ -81,23 +85,33 @@ class ImagePool:
 
     def __init__(self, machine: Machine, needs: PoolNeeds, staying_bytes: int) -> None:
         self._machine, self._needs, rows = machine.local(), needs, needs.rows
-        self.staying = int(np.searchsorted(rows.cumsum(), staying_bytes // _ROW_BYTES, "right"))
-        self._passing_start = int(rows[: self.staying].sum())
-        length = self._passing_start + needs.group * (self.staying < len(rows)) + needs.parcel
-        with jax.default_device(self._machine.devices[0]):  # or JAX would make it on its first
-            self.words = jnp.zeros((length, _ROW), jnp.uint32, device=self._machine.replicated)
+        self._allocate(min(staying_bytes, needs.whole_bytes))
         self.starts, self.means = np.zeros(len(rows), np.int32), np.zeros(len(rows), np.int32)
         self.lost: set[int] = set()  # those that should stay, but could not be read
         self._passing, self._unread = set[int](), set[int]()  # the others that were sent last
-        self._buffers, self._known_means = threading.local(), dict[int, int]()
+        self._known_means: dict[int, int] = {}
+
+    def _allocate(self, wanted_bytes: int) -> None:
+        """Fewer images stay if the device refuses so large an array."""
+        needs, rows = self._needs, self._needs.rows
+        for size in dict.fromkeys(int(wanted_bytes * share) for share in _SHARES_TRIED):
+            self.staying = int(np.searchsorted(rows.cumsum(), size // _ROW_BYTES, "right"))
+            self._passing_start = int(rows[: self.staying].sum())
+            length = self._passing_start + needs.group * (self.staying < len(rows)) + needs.parcel
+            try:
+                self.words = _blank(self._machine, length)
+                return
+            except Exception as error:
+                if not (is_out_of_memory(error) or is_device_error(error)):
+                    raise
+        raise MemoryError("the device has no room for one batch's images")
 
     def fill(self, read: Read, track: Track, shortcut: Shortcut | None = None) -> None:
         """Decode and send the images that stay."""
         parcels, row = self._parcels(list(range(self.staying))), 0
         numbers = track(range(len(parcels)), "Loading the images")
-        for parcel in self._ahead(
-            lambda number: self._send(parcels[number], read, shortcut), numbers
-        ):
+        send = functools.partial(self._send, read, shortcut, self._buffers())
+        for parcel in self._ahead(lambda number: send(parcels[number]), numbers):
             row = self._place(parcel, row, self.lost)
             self.words.block_until_ready()  # or parcels could pile up on the device
 
@@ -125,15 +139,15 @@ class ImagePool:
                 yield next(reversed(parcels), []), (group, images)
 
         row = self._passing_start
-        sent = self._ahead(lambda job: (self._send(job[0], read, shortcut), job[1]), jobs())
-        for parcel, ending in sent:
+        send = functools.partial(self._send, read, shortcut, self._buffers())
+        for parcel, ending in self._ahead(lambda job: (send(job[0]), job[1]), jobs()):
             row = self._pass(parcel, row)
             if ending:
                 group, images = ending
                 # The caller may have streamed other images in between.
                 if not self._passing.issuperset(passing := self._passing_among(images)):
                     for each in self._parcels(passing):
-                        row = self._pass(self._send(each, read, shortcut), row)
+                        row = self._pass(send(each), row)
                 yield group, self._unread.intersection(passing) | self._lost_among(images)
                 row = self._passing_start
 
@@ -164,12 +178,33 @@ class ImagePool:
             room -= rows
         return parcels
 
-    def _send(self, images: list[int], read: Read, shortcut: Shortcut | None) -> _Parcel:
-        """Runs in a worker, which has one buffer of its own. Every long call releases the GIL."""
+    def _buffers(self) -> _Buffers:
+        """Two for each worker, so that it decodes into one while the other waits behind a step."""
+        buffers: _Buffers = queue.SimpleQueue()
+        for _ in range(self._needs.parcels_ahead(self._machine.workers)):
+            buffers.put((np.empty((self._needs.parcel, 3 * _ROW), np.uint8), None))
+        return buffers
+
+    def _send(
+        self, read: Read, shortcut: Shortcut | None, buffers: _Buffers, images: list[int]
+    ) -> _Parcel:
+        """Runs in a worker. Every long call releases the GIL."""
         if not images:
             return _Parcel([], None, [])
-        if (buffer := getattr(self._buffers, "own", None)) is None:
-            buffer = self._buffers.own = np.empty((self._needs.parcel, 3 * _ROW), np.uint8)
+        buffer, receipt = buffers.get()
+        try:
+            if receipt is not None:
+                receipt.block_until_ready()
+            used, means = self._decode(images, buffer, read, shortcut)
+            words, receipt = _sender(self._machine.replicated)(used)
+            return _Parcel(images, words, means)
+        finally:
+            buffers.put((buffer, receipt))
+
+    def _decode(
+        self, images: list[int], buffer: np.ndarray, read: Read, shortcut: Shortcut | None
+    ) -> tuple[np.ndarray, list[int | None]]:
+        """The part of the buffer to send, and the images' means."""
         offset, places, means = 0, list[Pixels](), list[int | None]()
         for image, rows in zip(images, self._needs.rows[images].tolist(), strict=True):
             places.append(np.ndarray((*self._needs.sizes[image], 3), np.uint8, buffer, offset))
@@ -180,10 +215,8 @@ class ImagePool:
                 place[...] = pixels
                 done.add(image)
             means.append(self._mean(image, place) if image in done else None)
-        if offset <= (half := buffer[: len(buffer) // 2]).nbytes:  # each length is compiled once
-            buffer = half
-        words = _sender(self._machine.replicated)(buffer)
-        return _Parcel(images, words.block_until_ready(), means)
+        half = buffer[: len(buffer) // 2]  # each length is compiled once
+        return (half if offset <= half.nbytes else buffer), means
 
     def _mean(self, image: int, pixels: Pixels) -> int:
         """The mean colour, as a word."""
@@ -203,14 +236,22 @@ class ImagePool:
         return int(starts[-1])
 
 
-@functools.cache
-def _sender(sharding: jax.sharding.Sharding) -> Callable[[np.ndarray], Array]:
-    """Calling it transfers a parcel, with far less Python than `jax.device_put` takes."""
+def _blank(machine: Machine, rows: int) -> Array:
+    with jax.default_device(machine.devices[0]):  # or JAX would make it on its first
+        return jnp.zeros((rows, _ROW), jnp.uint32, device=machine.replicated).block_until_ready()
 
-    def widened(parcel: Array) -> Array:
+
+@functools.cache
+def _sender(sharding: jax.sharding.Sharding) -> Callable[[np.ndarray], tuple[Array, Array]]:
+    """Calling it transfers a parcel, with far less Python than `jax.device_put` takes.
+
+    It also gives a receipt: one byte, which is ready once the host's buffer may be used again.
+    """
+
+    def widened(parcel: Array) -> tuple[Array, Array]:
         planes = (lax.slice_in_dim(parcel, first, None, 3, 1) for first in range(3))
         red, green, blue = (plane.astype(jnp.uint32) for plane in planes)
-        return red | green << 8 | blue << 16
+        return red | green << 8 | blue << 16, parcel[0, 0]
 
     return jax.jit(widened, in_shardings=sharding)
 

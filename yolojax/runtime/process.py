@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from yolojax.diagnostics import refusal
-from yolojax.runtime import allocator, cgroups, cluster, nvidia
+from yolojax.runtime import allocator, cgroups, cluster, memory, nvidia
 from yolojax.runtime.cache_folder import cache_folder
 from yolojax.runtime.compute import Compute, cores, slurm_cards
 from yolojax.runtime.devices import Machine
@@ -55,15 +56,20 @@ def _share_the_card(compute: Compute, training: bool) -> None:
     """JAX would take three quarters of a card at once, whatever the command and whoever is on it.
 
     Training takes what is free in one block, which cannot fragment. It leaves room for CUDA's own
-    needs, and for an `eval` or `detect` beside it. Those take memory only as they need it.
+    needs, and for an `eval` or `detect` beside it. Those take memory only as they need it,
+    and so does training on an integrated GPU, whose memory the host needs too.
     """
     known = _numbers(compute) or (slurm_cards() if compute.cluster else [0])
     shares = []
-    for free, total in filter(None, map(nvidia.card_memory, known)):
+    for free, total in filter(None, map(memory.card_bytes, known)):
         left = min(max(total / 10, _GIB), 4 * _GIB) if training else _GIB / 4
         shares.append(max(free - left, free / 2) / total)
     os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{min(shares, default=0.9):.4f}"
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "true" if training else "false"
+    at_once = training and not any(map(nvidia.is_integrated, known))
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "true" if at_once else "false"
+    # On WSL2, the usual allocator can fail for any block of 4 GiB or more (openxla/xla#48979).
+    if "microsoft" in platform.release().lower():
+        os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "cuda_async"
 
 
 def enable_compilation_cache() -> None:

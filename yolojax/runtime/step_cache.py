@@ -28,6 +28,7 @@ from jax import Device
 from jax.experimental import serialize_executable
 from jax.stages import Compiled
 
+from yolojax.runtime import nvidia
 from yolojax.runtime.cache_folder import cache_folder
 from yolojax.runtime.compute import cores
 
@@ -36,6 +37,7 @@ _SUFFIX = ".step"
 _DIGEST_BYTES = 32
 _LOGGING_OPTIONS = ("cache", "log", "dump", "traceback")  # parts of names; none shapes a step
 _thread = threading.local()
+_loaded: set[Path] = set()
 
 
 def key_for(description: object, devices: Sequence[Device]) -> str | None:
@@ -51,7 +53,9 @@ def key_for(description: object, devices: Sequence[Device]) -> str | None:
     hardware = [
         (device.id, device.device_kind, device.client.platform_version) for device in devices
     ]
-    parts = description, hardware, cores(), settings, os.environ.get("XLA_FLAGS"), _software()
+    # A GPU's step names cuDNN's engines, and installing PyTorch can change cuDNN.
+    software = _software(), nvidia.library_versions()
+    parts = description, hardware, cores(), settings, os.environ.get("XLA_FLAGS"), software
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
@@ -70,7 +74,18 @@ def load(key: str, devices: Sequence[Device]) -> Compiled | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)
+    _loaded.add(path)
     return step
+
+
+def drop_loaded() -> bool:
+    """Delete the entries that this process has loaded, and say whether that has worked for any."""
+    dropped = False
+    while _loaded:
+        with contextlib.suppress(OSError):
+            _loaded.pop().unlink(missing_ok=True)
+            dropped = True
+    return dropped
 
 
 def compile_and_store(key: str, compile_step: Callable[[], Compiled]) -> Compiled:

@@ -79,7 +79,7 @@ class Runner:
         try:
             plan = self._plan(trial, files)
             outcome = self._train(trial, plan)
-        except (InputError, MemoryError, RuntimeError) as error:
+        except Exception as error:
             if not (cause := self._fault_of_setting(error, trial)):
                 raise
             outcome = TrialResult(state="failed", cause=cause)
@@ -127,7 +127,7 @@ class Runner:
             return OUT_OF_MEMORY if is_out_of_memory(error) else ""
         found, sources = error.diagnostics[-1], self.sweep.sources(trial.setting)
         places = find_cfg(sources.cfg or ""), *(f"--set {each}" for each in sources.overrides)
-        if found.where.file not in places:
+        if found.where.file not in places and not is_out_of_memory(error):
             return ""
         return "; ".join(filter(None, (found.problem, found.fix)))
 

@@ -118,6 +118,16 @@ class Learner:
             )
         return self._compiled[size]
 
+    def warm_up(self) -> None:
+        """Raises now what the largest step would raise later. The state does not change."""
+        size = self.network.multi_scale.largest
+
+        def obtain() -> Compiled:
+            self._compiled.pop(size, None)
+            return self.compiled(size)
+
+        compiling.warmed_up(self.machine, obtain)
+
     @property
     def next_size(self) -> Size:
         return self.network.multi_scale.size(self.iteration + 1, self.seed)

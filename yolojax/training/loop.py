@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from yolojax.diagnostics import Diagnostic, InputError, Location, refusal
+from yolojax.diagnostics import Diagnostic, InputError, Location, is_out_of_memory, refusal
 from yolojax.display.darknet_lines import IterationFigures
 from yolojax.display.listener import Listener
 from yolojax.inference.evaluation import Evaluator
@@ -78,6 +78,10 @@ def train(plan: Plan, machine: Machine, listener: Listener, reuse: Reuse | None 
             run.run()
         except BaseException as error:
             run.conclude(error)
+            if learner.together > 1 and is_out_of_memory(error):
+                problem = f"out of memory, with {learner.together} mini-batches together"
+                fix = f"pass --together {learner.together // 2}"
+                raise refusal("--together", problem, fix) from error
             raise
         run.conclude(None)
         return Ending(saver.files, run.stop)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
-
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import with_subdivisions
 from yolojax.data.choices import truth_capacity
@@ -161,14 +159,15 @@ def _fixed_bytes(plan: Plan, network: Network, machine: Machine) -> int:
 
 
 def _measure(plan: Plan, learner: Learner) -> _Budget:
-    network, room = learner.network, _room(plan, learner.machine)
+    network, machine = learner.network, learner.machine
+    room, fixed = _room(plan, machine), _fixed_bytes(plan, network, machine)
     try:
         scratch: float = memory.scratch_bytes(learner.compiled(network.multi_scale.largest))
-    except jax.errors.JaxRuntimeError as error:
+        if scratch + fixed <= room:
+            learner.warm_up()
+    except Exception as error:
         if not is_out_of_memory(error):
             raise
-        # On a GPU, compiling tries kernels on real buffers. All we learn is that it is too much.
+        # On a GPU, compiling and warming up use real buffers. All we learn is that it is too much.
         scratch = 2 * room
-    return _Budget(
-        learner.machine.largest(scratch), _fixed_bytes(plan, network, learner.machine), room
-    )
+    return _Budget(machine.largest(scratch), fixed, room)

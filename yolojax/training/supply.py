@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from yolojax.data.image_cache import ImageCache
 from yolojax.data.library import Library, held_sizes
 from yolojax.data.visits import Visits
-from yolojax.diagnostics import Diagnostic, Location, refusal
+from yolojax.diagnostics import Diagnostic, Location, is_out_of_memory, refusal
 from yolojax.display.listener import Listener
 from yolojax.runtime import memory
 from yolojax.runtime.devices import Machine
@@ -63,12 +63,12 @@ class Supply:
         painter = painter_of(
             fit.cfg.network, plan.recipe, plan.train, self._sizes, plan.start.progress.seed
         )
-        if machine.loader == "host" or not self._has_room(fit):
-            return HostSource(painter, library(cache, recent=self._visited), slots, machine.workers)
         # Images that stay on the device need no place in the host's cache, and on a CPU the pool
         # takes that cache's memory.
         uncached = library(ImageCache(0, *reading))
-        pool = self._reuse.get("pool", self._key, lambda: self._filled_pool(fit, uncached))
+        pool = None if machine.loader == "host" else self._pool(fit, uncached)
+        if pool is None:
+            return HostSource(painter, library(cache, recent=self._visited), slots, machine.workers)
         passing = uncached if machine.on_cpu else library(cache)
         return DeviceSource(painter, passing, slots, machine, pool)
 
@@ -78,14 +78,18 @@ class Supply:
         room = max(0, int((1 - _POOL_SHARE) / 2 * left))
         return self._capped(fit, room), room
 
-    def _has_room(self, fit: Fit) -> bool:
+    def _pool(self, fit: Fit, library: Library) -> ImagePool | None:
+        """None, with a warning, if the device has no room for one."""
         least = min(self._needs.least_bytes(self._machine.workers), self.wanted_bytes())
+        obstacle = f"the step leaves {fit.spare_bytes / _GIB:.3g}"
         if least <= fit.spare_bytes:
-            return True
-        problem = (
-            f"one batch's images can take {least / _GIB:.3g} GiB,"
-            f" and the step leaves {fit.spare_bytes / _GIB:.3g}"
-        )
+            try:
+                return self._reuse.get("pool", self._key, lambda: self._filled_pool(fit, library))
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                obstacle = "the device cannot allocate that"
+        problem = f"one batch's images can take {least / _GIB:.3g} GiB, and {obstacle}"
         if self._plan.options.compute.loader == "device":
             raise refusal("--loader device", problem, "pass --loader host, or shrink the images")
         problem, fix = (
@@ -93,7 +97,7 @@ class Supply:
             "shrink the images, or lower --together",
         )
         self._listener.warn(Diagnostic(Location("loader"), problem, fix, "warning"))
-        return False
+        return None
 
     def _filled_pool(self, fit: Fit, library: Library) -> ImagePool:
         room = _POOL_SHARE * (fit.spare_bytes - self._needs.least_bytes(self._machine.workers))
