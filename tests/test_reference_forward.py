@@ -15,7 +15,7 @@ def test_bundled_cfg_computes_what_darknet_does(name, tmp_path):
     check_forward(ROOT / f"configs/{name}.cfg", REFERENCE / f"forward/{name}.npz", tmp_path)
 
 
-@pytest.mark.parametrize("lowering", ["classifier", "planar", "gpu"])
+@pytest.mark.parametrize("lowering", ["cpu", "planar", "gpu"])
 def test_a_classifiers_layers_compute_what_darknets_do(lowering, tmp_path):
     cfg = CLASSIFIERS / "every-layer.cfg"
     check_forward(cfg, cfg.with_suffix(".npz"), tmp_path, lowering)

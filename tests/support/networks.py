@@ -53,7 +53,7 @@ def check_forward(cfg, case_path, tmp_path, lowering=None):
     (tmp_path / "case.weights").unlink()
     image = make_input(height, width).transpose(1, 2, 0)[None]
     graph = network.graph
-    model = Detector(graph, lowering or lowering_for("cpu", graph.separable, graph.classifies))
+    model = Detector(graph, lowering or lowering_for("cpu", graph.separable))
     outputs = jax.jit(model.apply)(variables._asdict(), image)
 
     for head, output in zip(case["heads"], outputs, strict=True):

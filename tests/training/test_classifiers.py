@@ -66,7 +66,7 @@ def test_pooling_within_batch_norm_gives_the_stock_update_whatever_the_scales_si
     images = draws.integers(0, 256, (1, 8, 16, 16, 3), np.uint8)
     rest = images, np.ones((1, 8, 1, 5), np.float32), np.float32(1), jax.random.key(0)
     ends = []
-    for model in (Detector(network.graph, each, together=2) for each in ("stock", "classifier")):
+    for model in (Detector(network.graph, each, together=2) for each in ("stock", "cpu")):
         state = steps.initial_state(model, steps.Variables.of(start))
         ends.append(steps.train_step(model, state, steps.on_device(network.hyper), *rest)[0])
     for stock, ours in zip(*(jax.tree.leaves(each.variables) for each in ends), strict=True):
@@ -84,7 +84,7 @@ activation=linear
 """
 
 
-@pytest.mark.parametrize("lowering", ["classifier", "gpu"])
+@pytest.mark.parametrize("lowering", ["cpu", "gpu"])
 def test_connected_layers_follow_autodiff_in_float64(lowering):
     network = network_of(NET.replace("=16", "=4") + "decay=0\n" + CONNECTED)
     start, labels = initial_arrays(network, 0), np.array([[0, 1, 2, 1], [2, 2, 0, 1]])

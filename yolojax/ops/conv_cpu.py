@@ -18,7 +18,7 @@ from yolojax.ops.fusion import gathered, stored
 from yolojax.ops.planes import Layout, to_planes
 
 _SAME_3X3 = Window(padding=((1, 1), (1, 1)))
-_FEWEST_WINOGRAD_CHANNELS = 32
+_FEWEST_WINOGRAD_CHANNELS = 16
 _IMAGE_CHANNELS = 3
 
 
@@ -27,16 +27,13 @@ def is_stem(x: Array, grid: Layout) -> bool:
     return grid.centred and grid.window.groups == 1 and x.shape[3] <= _IMAGE_CHANNELS
 
 
-@functools.partial(jax.jit, static_argnames=("window", "winograd_from"))
+@functools.partial(jax.jit, static_argnames="window")
 def conv(
-    x: Float[Array, "n h w c"],
-    kernel: Float[Array, "kh kw depth filters"],
-    window: Window,
-    winograd_from: int = _FEWEST_WINOGRAD_CHANNELS,
+    x: Float[Array, "n h w c"], kernel: Float[Array, "kh kw depth filters"], window: Window
 ) -> Float[Array, "n out_h out_w filters"]:
     if kernel.shape[:2] == (1, 1) and window == Window():
         return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
-    wide = min(kernel.shape[2:]) >= winograd_from
+    wide = min(kernel.shape[2:]) >= _FEWEST_WINOGRAD_CHANNELS
     if kernel.shape[:2] == (3, 3) and window == _SAME_3X3 and wide:
         return winograd.conv3x3(x, kernel)
     if is_stem(x, grid := Layout((x.shape[1], x.shape[2]), len(kernel), window)):

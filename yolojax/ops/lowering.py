@@ -1,6 +1,5 @@
 """The choice between the stock operations and their twins for each kind of device."""
 
-import functools
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -22,7 +21,7 @@ from yolojax.ops import (
 )
 from yolojax.ops.packing import Names
 
-Lowering = Literal["stock", "cpu", "planar", "classifier", "gpu"]
+Lowering = Literal["stock", "cpu", "planar", "gpu"]
 # Compiling each array's update takes a CPU longer than copying it in many iterations.
 _LARGEST_PACKED_ON_A_CPU = 2**20
 
@@ -59,6 +58,7 @@ OPS: dict[Lowering, Ops] = {
         pooling_sliced.max_pool,
         sums_statistics=True,
         largest_packed=_LARGEST_PACKED_ON_A_CPU,
+        norm_and_halve=norm_and_pool_cpu.norm_and_halve,
     ),
     "planar": Ops(
         conv_planar.conv,
@@ -69,15 +69,10 @@ OPS: dict[Lowering, Ops] = {
         largest_packed=_LARGEST_PACKED_ON_A_CPU,
     ),
 }
-# Detectors go without these savings, which round differently: a seed keeps giving their bytes.
-OPS["classifier"] = OPS["cpu"]._replace(
-    conv=functools.partial(conv_cpu.conv, winograd_from=16),
-    norm_and_halve=norm_and_pool_cpu.norm_and_halve,
-)
 
 
-def lowering_for(platform: str, separable: bool, classifies: bool = False) -> Lowering:
+def lowering_for(platform: str, separable: bool) -> Lowering:
     """A `separable` network is built mostly of depthwise and pointwise layers."""
     if platform != "cpu":
         return "gpu" if platform in ("gpu", "cuda", "rocm") else "stock"
-    return "planar" if separable else "classifier" if classifies else "cpu"
+    return "planar" if separable else "cpu"

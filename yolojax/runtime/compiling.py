@@ -39,7 +39,7 @@ _DETERMINISTIC: dict[str, str | int] = {
 # of dense layers.
 _WITH_DOTS = "REDUCE", "INDIVIDUAL_DOT"
 _DENSE = _WITH_DOTS if jax.__version_info__ >= (0, 12) else ("REDUCE",)
-_YNNPACK = {"cpu": _DENSE, "classifier": _DENSE, "planar": _WITH_DOTS}
+_YNNPACK = {"cpu": _DENSE, "planar": _WITH_DOTS}
 _LEVEL = "xla_backend_optimization_level"
 _MOST_KEPT = 32  # in memory
 

@@ -94,7 +94,7 @@ class Machine:
 
     def model(self, graph: Graph, together: int = 1) -> Detector:
         """With the operations that are fastest here."""
-        lowering = lowering_for(self.devices[0].platform, graph.separable, graph.classifies)
+        lowering = lowering_for(self.devices[0].platform, graph.separable)
         return Detector(graph, lowering, self.precision, together)
 
     @functools.cached_property
