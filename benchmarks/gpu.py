@@ -1,191 +1,167 @@
-"""Every figure about GPUs: modelled steps, the host's share of the work, and a card's own speed.
+"""Every figure about GPUs: a card's own speed, modelled steps, and the host's share of the work.
 
-Without a card it gives the first two kinds. `gpu_model.py` says what the model needs, and the
-rest needs `pip install torch py-spy`. Each figure comes from a process of its own.
+With a card it gives the first kind, within eight minutes. Without one it gives the others.
+`gpu_model.py` says what the model needs, and the rest needs `pip install torch py-spy`.
+Each figure comes from a process of its own, and is added to a file as soon as it is known.
 """
 
 import argparse
 import contextlib
-import multiprocessing
+import importlib
+import json
 import os
-import statistics
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-from setups import DATA, SHARED, describe_machine, setup_of
+from setups import GPU_STEPS, SHARED, describe_machine
 
-from yolojax.formats.metrics import read_rows
-from yolojax.runtime.compute import cores
 from yolojax.runtime.nvidia import card_memory
 
-FASTEST = SHARED / "models/yolo-fastest-bccd.cfg"
-# The cfg, its changes, and the mini-batches that run together in the modelled step.
-STEPS = {
-    "yolov4-tiny": ("yolov4-tiny.cfg", (), 8),
-    "yolov4-tiny, tuned": ("yolov4-tiny.cfg", ("net.recipe=tuned",), 8),
-    "yolov4": ("yolov4.cfg", ("yolo.random=0",), 32),
-    "Yolo-Fastest": (FASTEST, ("net.batch=64", "net.subdivisions=8"), 8),
-}
-TIMED_ITERATIONS = {"yolov4-tiny, tuned": 300, "yolov4": 40, "Yolo-Fastest": 300}
-
-Job = tuple[str, Callable[..., str], tuple[object, ...]]
+CARD_SECONDS = 470
+HERE = Path(__file__).resolve().parent
 
 
-def modelled(name: str) -> str:
-    import gpu_model
+class Job(NamedTuple):
+    """`function` is `module.name`, and returns the text to report."""
 
-    cfg, overrides, together = STEPS[name]
-    setup = setup_of(cfg, overrides)
-    step = gpu_model.compiled_step(setup.network, setup.chooser.capacity, together)
-    kernels, scratch = gpu_model.kernels(step.as_text()), step.memory_analysis().temp_size_in_bytes
-    launches, moved, seconds = (
-        sum(getattr(k, f) for k in kernels) for f in ("launches", "bytes", "seconds")
-    )
-    counts = f"{launches:,} kernels and {moved / 1e9:.1f} GB"
-    return f"{1e3 * seconds:.2f} ms, from {counts}; {scratch / 2**30:.1f} GiB of scratch"
+    label: str
+    function: str
+    arguments: tuple[object, ...] = ()
 
 
-def on_the_host(function: str, *arguments: str) -> str:
-    import gpu_host
-
-    return getattr(gpu_host, function)(*arguments)
+Stage = list[Job]  # two of its jobs run at once, so a timed job is a stage of its own
 
 
-def whole_run(name: str, iterations: int, *flags: str) -> str:
-    """`yolojax train` with no flag for the hardware, from the command to its exit."""
-    cfg, overrides, _ = STEPS[name]
-    command = [
-        sys.executable,
-        "-m",
-        "yolojax",
-        "train",
-        "--cfg",
-        str(cfg),
-        "--data",
-        str(DATA),
-        "--backup",
-        ".",
-        *flags,
-    ]
-    command += [f"--set={each}" for each in (*overrides, f"net.max_batches={iterations}")]
-    began = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr[-1000:])
-    rows = read_rows(next(Path().glob("*_metrics.jsonl")))
-    seconds = [row["seconds"] for row in rows if "seconds" in row][min(10, iterations // 2) :]
-    how = next(line for line in done.stderr.splitlines() if line.startswith("Training in"))
-    scored = f", to an mAP of {rows[-1]['map']:.3f}" if "map" in rows[-1] else ""
-    took = f"{iterations:,} iterations in {time.perf_counter() - began:.0f} s{scored}"
-    return f"{64 / statistics.mean(seconds):,.0f} images/s; {took}. {how}"
+def card_stages(rehearsal: bool) -> list[Stage]:
+    """In order of worth, in case the time runs out. The stages share one compilation cache."""
 
+    def run(label: str, network: str, iterations: int, *flags: str) -> Job:
+        arguments = network, iterations, rehearsal, *flags
+        return Job(f"{network}, {label}", "gpu_card.whole_run", arguments)
 
-def pytorch(compiled: bool, device: str, iterations: int) -> str:
-    """At its best: the whole batch at once, with no loader and no detection loss."""
-    from torch_twin import TorchTrainer
-
-    network = setup_of("yolov4-tiny.cfg", ["net.subdivisions=1"]).network
-    trainer, seconds = TorchTrainer(network, device, 64, compiled, half=True), []
-    for _ in range(iterations):
-        began = time.perf_counter()
-        trainer.iterate()
-        seconds.append(time.perf_counter() - began)
-    return f"{64 / statistics.median(seconds[iterations // 2 :]):,.0f} images/s"
-
-
-def card_name() -> str:
-    import jax
-
-    device = jax.devices()[0]
-    return "" if device.platform == "cpu" else f"{device.device_kind}, JAX {jax.__version__}"
-
-
-def _in_a_folder(function: Callable[..., str], arguments: tuple[object, ...], on_cpu: bool) -> str:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if on_cpu:
-        os.environ["JAX_PLATFORMS"] = "cpu"
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        return function(*arguments)
-
-
-def _processes(count: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
-
-
-def report(title: str, jobs: Sequence[Job], *, at_once: int = 1, on_cpu: bool = True) -> int:
-    """Prints each result, and counts the jobs that failed."""
-    print(title, flush=True)
-    with _processes(at_once) as pool:
-        results = [(label, pool.submit(_in_a_folder, *job, on_cpu)) for label, *job in jobs]
-        for label, result in results:
-            error = result.exception()
-            print(f"  {label}: {f'FAILED: {error!r}' if error else result.result()}", flush=True)
-    return sum(bool(result.exception()) for _, result in results)
-
-
-def untimed_jobs(parts: Sequence[str]) -> list[Job]:
-    """The longest come first."""
-    scoring = ("Scoring 5,000 images with an untrained network", on_the_host, ("scoring", "device"))
-    models = [(f"Modelled step, {name}", modelled, (name,)) for name in reversed(STEPS)]
-    return [scoring] * ("scoring" in parts) + models * ("model" in parts)
-
-
-def card_jobs(device: str, most: int) -> list[Job]:
-    job = "yolov4-tiny", min(6000, most), "--map-every=1000"
-    short = "yolov4-tiny", min(300, most)
+    free = "--no-deterministic"
     return [
-        (
-            "yolov4-tiny, to fill the compilation cache",
-            whole_run,
-            ("yolov4-tiny", min(20, most), "--map"),
-        ),
-        ("yolov4-tiny, Darknet's usual job", whole_run, job),
-        ("yolov4-tiny, not deterministic", whole_run, (*short, "--no-deterministic")),
-        ("yolov4-tiny, streaming", whole_run, (*short, "--cache=0")),
-        ("yolov4-tiny in PyTorch eager, bfloat16", pytorch, (False, device, min(60, most))),
-        ("yolov4-tiny with torch.compile, bfloat16", pytorch, (True, device, min(60, most))),
-        *((name, whole_run, (name, min(n, most))) for name, n in TIMED_ITERATIONS.items()),
+        [Job("doctor", "gpu_card.doctor"), Job("Darknet's steps", "gpu_card.reference_steps")],
+        [run("Darknet's usual job, from cold", "yolov4-tiny", 6000, "--map-every=1000")],
+        [run("deterministic", "yolov4-tiny", 300)],
+        [Job("yolov4-tiny in PyTorch eager", "gpu_card.pytorch", (False, rehearsal))],
+        [
+            run("compiling", "Yolo-Fastest", 3),
+            run("compiling, not deterministic", "Yolo-Fastest", 3, free),
+            run("compiling, not deterministic", "yolov4-tiny", 3, free),
+        ],
+        [run("not deterministic", "yolov4-tiny", 300, free)],
+        [run("deterministic", "Yolo-Fastest", 300)],
+        [run("not deterministic", "Yolo-Fastest", 300, free)],
+        [Job("yolov4-tiny with torch.compile", "gpu_card.pytorch", (True, rehearsal))],
+        [run("streaming", "yolov4-tiny", 300, "--cache=0")],
     ]
+
+
+OTHER_STAGES: dict[str, list[Stage]] = {
+    "host": [
+        [Job("The loop with no step", "gpu_host.training_loop")],
+        [Job("The same with mosaic", "gpu_host.training_loop", ("net.mosaic=1",))],
+        [Job("Streaming", "gpu_host.streaming")],
+    ],
+    "scoring": [
+        [
+            Job("Scoring 5,000 images, untrained", "gpu_host.scoring", ("--loader=device",)),
+            Job("The same with --coco", "gpu_host.scoring", ("--coco",)),
+        ]
+    ],
+    "model": [
+        [
+            Job(f"{name} for an absent {card}", "gpu_model.describe_step", (name, card))
+            for card in ("H100", "T4")
+            for name in GPU_STEPS
+        ]
+    ],
+}
+
+
+def perform(job: Job, environment: dict[str, str], deadline: float | None) -> tuple[bool, str]:
+    """In a new process and folder. At the deadline it is killed, with all that it started."""
+    seconds = None if deadline is None else deadline - time.monotonic()
+    if seconds is not None and seconds <= 0:
+        return False, "no time was left"
+    command = [sys.executable, __file__, "--job", json.dumps([job.function, job.arguments])]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as process,
+    ):
+        try:
+            out, errors = process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            return False, "the time ran out"
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return (False, errors[-2000:]) if process.returncode else (True, out.strip())
+
+
+def report(stages: list[Stage], results: Path, cache: str, deadline: float | None) -> bool:
+    """Whether every job worked."""
+    path = os.pathsep.join([str(HERE.parent), os.environ.get("PYTHONPATH", "")])
+    alone = {"PYTHONPATH": path, "XDG_CACHE_HOME": cache, "YOLOJAX_SHARED": str(SHARED.resolve())}
+    sharing = alone | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+    def record(job: Job, environment: dict[str, str]) -> bool:
+        began = time.monotonic()
+        worked, text = perform(job, environment, deadline)
+        seconds = round(time.monotonic() - began)
+        row = {"job": job.label, "worked": worked, "result": text, "seconds": seconds}
+        with results.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+        print(f"{job.label} ({seconds} s): {'' if worked else 'FAILED: '}{text}", flush=True)
+        return worked
+
+    outcomes = []
+    with ThreadPoolExecutor(2) as lanes:
+        for stage in stages:
+            environment = sharing if len(stage) > 1 else alone
+            outcomes += lanes.map(record, stage, [environment] * len(stage))
+    return all(outcomes)
 
 
 def main() -> int:
-    parts = ["model", "scoring", "host", "card"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument(
-        "--rehearse", type=int, metavar="N", help="run the card's first N jobs briefly, on the CPU"
-    )
-    args, began, failures = parser.parse_args(), time.perf_counter(), 0
-    with _processes(1) as pool:
-        card = pool.submit(card_name).result() if card_memory(0) else ""
-    print(f"{describe_machine()}; {card or 'no GPU'}")
-    if "host" in args.parts:
-        failures += report("The host", [
-            ("The loop with no step", on_the_host, ("training_loop",)),
-            ("The same with mosaic", on_the_host, ("training_loop", "net.mosaic=1")),
-            ("Streaming", on_the_host, ("streaming",)),
-        ])  # fmt: skip
-    jobs = untimed_jobs(args.parts)
-    # These take a few cores and measure no time, so a large machine runs them beside the card's.
-    with ThreadPoolExecutor(1) as beside:
-        untimed = (
-            beside.submit(report, "Counts that need no card", jobs, at_once=min(cores(), 3))
-            if jobs
-            else None
-        )
-        if untimed and cores() < 12:
-            untimed.result()
-        if "card" in args.parts and (card or args.rehearse):
-            jobs = card_jobs("cuda", 6000) if card else card_jobs("cpu", 2)[: args.rehearse]
-            failures += report("Whole iterations of 64 images on the card", jobs, on_cpu=False)
-        failures += untimed.result() if untimed else 0
-    print(f"This took {time.perf_counter() - began:.0f} s")
-    return int(failures > 0)
+    parser.add_argument("--parts", nargs="+", choices=["card", *OTHER_STAGES])
+    parser.add_argument("--rehearse", action="store_true", help="run the card's jobs briefly")
+    parser.add_argument("--out", type=Path, default=Path("gpu.jsonl"), help="the file to add to")
+    parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if args.job:
+        module, _, name = args.job[0].partition(".")
+        print(getattr(importlib.import_module(module), name)(*args.job[1]))
+        return 0
+    began, worked = time.monotonic(), True
+    print(describe_machine(), flush=True)
+    parts = args.parts or (["card"] if args.rehearse or card_memory(0) else list(OTHER_STAGES))
+    with tempfile.TemporaryDirectory() as cache:
+        if "card" in parts:
+            deadline = None if args.rehearse else began + CARD_SECONDS
+            worked = report(card_stages(args.rehearse), args.out, cache, deadline)
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        others = [stage for part in parts for stage in OTHER_STAGES.get(part, [])]
+        worked &= report(others, args.out, cache, None)
+    print(f"This took {time.monotonic() - began:.0f} s. The figures are in {args.out}")
+    return 0 if worked else 1
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ from yolojax.runtime.compute import Compute, cores
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.pool import ImagePool, PoolNeeds
 from yolojax.runtime.process import prepare_process
-from yolojax.training import batches, loop
+from yolojax.training import loop, painters
 from yolojax.training.learner import Learner
 
 LOOP_ITERATIONS = 3000
@@ -86,7 +86,7 @@ def training_loop(*overrides: str) -> str:
     with (
         mock.patch.object(Learner, "compiled", lambda *_: no_step),
         mock.patch.object(memory, "scratch_bytes", lambda _: 0),
-        mock.patch.object(batches, "render", counted(no_pixels)),
+        mock.patch.object(painters, "render", counted(no_pixels)),
         mock.patch.object(loop._Run, "run", timed),
     ):
         _run(
@@ -136,7 +136,7 @@ def streaming() -> str:
     return f"{each * 1e6:.0f} µs of the GIL for an image; {images / seconds:,.0f} images/s"
 
 
-def scoring(loader: str) -> str:
+def scoring(*flags: str) -> str:
     """The heads are yolov4-tiny's, with COCO's 80 classes. The layers before them are few, since
     it is the detections that take the memory."""
     halving = "[convolutional]\nfilters=4\nsize=3\nstride=2\npad=1\nactivation=leaky\n"
@@ -164,10 +164,9 @@ def scoring(loader: str) -> str:
         "obj.data",
         "--weights",
         "net.weights",
-        "--loader",
-        loader,
         "--json",
         "score.json",
+        *flags,
     )
     found = json.loads(Path("score.json").read_text())["detections"] / SCORED_IMAGES
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -17,6 +17,7 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 from jax.stages import Compiled
+from setups import GPU_STEPS, setup_of
 
 from yolojax import compiler_options, steps
 from yolojax.formats.weights import initial_arrays
@@ -46,6 +47,19 @@ _H100 = {
     "device_memory_size": 84_942_979_072,
     "cuda_compute_capability": "{ major: 9 }",
 }
+_T4 = _H100 | {
+    "threads_per_core_limit": 1024,
+    "core_count": 40,
+    "fpus_per_core": 64,
+    "shared_memory_per_block_optin": 64 * 1024,
+    "shared_memory_per_core": 64 * 1024,
+    "memory_bandwidth": 320_064_000_000,
+    "l2_cache_size": 4 * 2**20,
+    "clock_rate_ghz": 1.59,
+    "device_memory_size": 15_828_320_256,
+    "cuda_compute_capability": "{ major: 7 minor: 5 }",
+}
+CARDS = {"H100": (_H100, "bfloat16"), "T4": (_T4, "float16")}
 _NO_KERNEL = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier")
 
 
@@ -70,22 +84,20 @@ class _Instruction(NamedTuple):
     attributes: str
 
 
-def absent_cards(count: int = 1) -> tuple[jax.Device, ...]:
-    """Devices that can be compiled for. Raises `RuntimeError` without the CUDA plugin."""
+def absent_card(name: str) -> tuple[jax.Device, ...]:
+    """A device that can be compiled for. Raises `RuntimeError` without the CUDA plugin."""
     jax.devices()  # this loads the plugins
-    card = " ".join(f"{key}: {value}" for key, value in _H100.items())
+    card = " ".join(f"{key}: {value}" for key, value in CARDS[name][0].items())
     software = 'platform_name: "CUDA" dnn_version_info { major: 9 minor: 19 }'
     config = f"gpu_device_info {{ {card} }} {software} runtime_version {{ major: 13 }}"
-    found = topologies.get_topology_desc(
-        "h100", "cuda", target_config=config, topology=f"1x1x{count}"
-    )
+    found = topologies.get_topology_desc(name, "cuda", target_config=config, topology="1x1x1")
     return tuple(found.devices)
 
 
-def compiled_step(network: Network, capacity: int, together: int, cards: int = 1) -> Compiled:
-    """The training step in bfloat16, just as a run would compile it for so many H100s."""
-    machine, batching = Machine(absent_cards(cards), "bfloat16"), network.batching
-    model = machine.model(network.graph, together * cards)
+def compiled_step(network: Network, capacity: int, together: int, card: str = "H100") -> Compiled:
+    """The training step, just as a run would compile it for that card."""
+    machine, batching = Machine(absent_card(card), CARDS[card][1]), network.batching
+    model = machine.model(network.graph, together)
     state = steps.initial_state(model, steps.Variables.of(initial_arrays(network, 0)))
     fixed = state, steps.on_device(network.hyper), np.float32(0), jax.random.PRNGKey(0)
     state, hyper, rate, key = jax.tree.map(
@@ -98,6 +110,17 @@ def compiled_step(network: Network, capacity: int, together: int, cards: int = 1
     )
     lowered = steps.train_step.lower(model, state, hyper, images, truths, rate, key)
     return lowered.compile(compiler_options(model) | {"xla_gpu_autotune_level": 0})
+
+
+def describe_step(name: str, card: str) -> str:
+    """The times are fitted to Hopper cards, so for a T4 it only shows that the step compiles."""
+    cfg, overrides, together = GPU_STEPS[name]
+    setup = setup_of(cfg, overrides)
+    step = compiled_step(setup.network, setup.chooser.capacity, together, card)
+    found, scratch = kernels(step.as_text()), step.memory_analysis().temp_size_in_bytes
+    launches, moved = sum(k.launches for k in found), sum(k.bytes for k in found)
+    counts = f"{launches:,} kernels, {moved / 1e9:.1f} GB moved, {scratch / 2**30:.1f} GiB scratch"
+    return f"{1e3 * sum(k.seconds for k in found):.2f} ms; {counts}" if card == "H100" else counts
 
 
 def kernels(text: str) -> list[Kernel]:

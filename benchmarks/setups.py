@@ -26,6 +26,17 @@ NETWORKS = {
     "Yolo-Fastest": (SHARED / "models/yolo-fastest-1.1.cfg", 8),
     "yolov7-tiny": (SHARED / "cfg/yolov7-tiny.cfg", 4),
 }
+# The cfg, its changes, and the mini-batches that run together in the modelled step.
+GPU_STEPS = {
+    "yolov4-tiny": ("yolov4-tiny.cfg", (), 8),
+    "yolov4-tiny, tuned": ("yolov4-tiny.cfg", ("net.recipe=tuned",), 8),
+    "yolov4": ("yolov4.cfg", ("yolo.random=0",), 32),
+    "Yolo-Fastest": (
+        SHARED / "models/yolo-fastest-bccd.cfg",
+        ("net.batch=64", "net.subdivisions=8"),
+        8,
+    ),
+}
 
 
 def overrides_for(name: str, subdivisions: int = SUBDIVISIONS) -> tuple[str, ...]:

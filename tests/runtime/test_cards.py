@@ -16,7 +16,7 @@ from sweeping import SWEEP, grids
 from yolojax.display.listener import Listener
 from yolojax.formats.checkpoint import read_checkpoint
 from yolojax.model import Detector
-from yolojax.runtime import allocator, compiling, devices, nvidia, process
+from yolojax.runtime import allocator, compiling, devices, memory, nvidia, process
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.devices import Machine
 
@@ -24,17 +24,24 @@ GIB = 2**30
 
 
 @pytest.mark.parametrize(
-    ("platform", "capability", "precision", "loader"),
+    ("platform", "kind", "capability", "precision", "loader"),
     [
-        ("cpu", "", "float32", "host"),
-        ("gpu", "7.5", "float16", "device"),
-        ("gpu", "8.0", "bfloat16", "device"),
-        ("gpu", "12.0", "bfloat16", "device"),
-        ("gpu", "gfx942", "bfloat16", "device"),
+        ("cpu", "cpu", "", "float32", "host"),
+        ("gpu", "NVIDIA GeForce GTX 1080 Ti", "6.1", "float32", "device"),
+        ("gpu", "Tesla V100-SXM2-16GB", "7.0", "float16", "device"),
+        ("gpu", "Tesla T4", "7.5", "float16", "device"),
+        ("gpu", "NVIDIA GeForce GTX 1660 SUPER", "7.5", "float32", "device"),
+        ("gpu", "Quadro T1000 with Max-Q Design", "7.5", "float32", "device"),
+        ("gpu", "NVIDIA T600", "7.5", "float32", "device"),
+        ("gpu", "NVIDIA A100-SXM4-40GB", "8.0", "bfloat16", "device"),
+        ("gpu", "NVIDIA GeForce RTX 5090", "12.0", "bfloat16", "device"),
+        ("gpu", "AMD Instinct MI300X", "gfx942", "bfloat16", "device"),
     ],
 )
-def test_what_auto_means(platform, capability, precision, loader):
-    card = SimpleNamespace(platform=platform, compute_capability=capability, process_index=0)
+def test_what_auto_means(platform, kind, capability, precision, loader):
+    card = SimpleNamespace(
+        platform=platform, device_kind=kind, compute_capability=capability, process_index=0
+    )
     machine = Machine.of(Compute((card,)))
     assert (machine.precision, machine.loader) == ("float32", loader)
     assert machine.for_training("auto").precision == precision
@@ -61,8 +68,18 @@ def test_the_flags_for_determinism_and_tf32_reach_the_compiler(usual):
     given = compiling.begin(machine, Step(), Detector(network_of(CFG).graph, "gpu")).result(
         Listener(), ""
     )
-    options = {"xla_gpu_deterministic_ops": True, "xla_gpu_per_fusion_autotune_cache_dir": ""}
+    options = {
+        "xla_gpu_exclude_nondeterministic_ops": True,
+        "xla_gpu_per_fusion_autotune_cache_dir": "",
+    }
     assert given == ((None, options) if usual else ("highest", {}))
+
+
+def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
+    monkeypatch.setitem(compiling._DETERMINISTIC, "xla_gpu_since_removed", True)
+    options = dict(compiling._options.__wrapped__("gpu"))
+    assert "xla_gpu_exclude_nondeterministic_ops" in options
+    assert "xla_gpu_since_removed" not in options
 
 
 @pytest.fixture
@@ -92,6 +109,40 @@ def test_training_takes_what_is_free_and_scoring_takes_what_it_needs(
     assert not on_a_card
 
 
+def test_an_integrated_card_is_not_filled_at_the_start(on_a_card, monkeypatch):
+    monkeypatch.setattr(nvidia, "card_memory", lambda _: (2 * GIB, 64 * GIB))
+    monkeypatch.setattr(nvidia, "is_integrated", lambda _: True)
+    monkeypatch.setattr(memory, "host_bytes", lambda: 36 * GIB)  # with the page cache
+    process.prepare_process(Compute(), training=True)
+    assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+    assert float(os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"]) == 32 / 64
+
+
+@pytest.mark.parametrize(
+    ("kernel", "chosen"), [("6.6.87.2-microsoft-standard-WSL2", "cuda_async"), ("6.8.0", None)]
+)
+def test_wsl2_gets_an_allocator_that_can_give_large_blocks(kernel, chosen, on_a_card, monkeypatch):
+    monkeypatch.setattr(process.platform, "release", lambda: kernel)
+    process.prepare_process(Compute(), training=True)
+    assert os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") == chosen
+
+
+@pytest.mark.parametrize(
+    ("statistics", "free"),
+    [
+        (None, 3),  # the platform allocator
+        ({"bytes_limit": 16, "bytes_in_use": 1, "pool_bytes": 2}, 4),  # others hold the rest
+        ({"bytes_limit": 12, "bytes_in_use": 1, "pool_bytes": 12}, 11),  # taken at the start
+    ],
+)
+def test_free_memory_is_bounded_by_the_cards_own_figure(statistics, free, monkeypatch):
+    monkeypatch.setattr(nvidia, "card_memory", lambda _: (3, 16))
+    card = SimpleNamespace(
+        platform="gpu", local_hardware_id=0, process_index=0, memory_stats=lambda: statistics
+    )
+    assert memory.available_bytes(Machine((card,))) == free
+
+
 def test_the_users_own_memory_setting_stays(on_a_card):
     os.environ["XLA_CLIENT_MEM_FRACTION"] = ".3"
     process.prepare_process(Compute(), training=True)
@@ -108,6 +159,7 @@ int cuCtxPushCurrent_v2(void *context) { return context != &card; }
 int cuMemGetInfo_v2(size_t *free, size_t *total) {
     *free = (5ul + card) << 30; *total = 16ul << 30; return 0;
 }
+int cuDeviceGetAttribute(int *value, int name, int n) { *value = name == 18 && n; return 0; }
 int cuCtxPopCurrent_v2(void **context) { return 0; }
 int cuDevicePrimaryCtxRelease_v2(int number) { return 0; }
 """
@@ -121,6 +173,7 @@ def test_the_driver_is_asked_for_a_cards_memory(tmp_path, monkeypatch):
         ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=DRIVER.encode(), check=True
     )
     assert list(map(nvidia.card_memory, (1, 2))) == [(6 * GIB, 16 * GIB), None]
+    assert list(map(nvidia.is_integrated, (0, 1, 2))) == [False, True, False]
 
 
 @pytest.mark.long

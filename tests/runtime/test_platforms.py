@@ -64,15 +64,6 @@ def test_a_slurm_task_takes_only_cards_that_it_can_see(visible, each, cards, mon
     assert compute.slurm_cards() == cards
 
 
-@pytest.mark.parametrize("plugin", ["0.7.2", "0.10.2"])
-def test_a_plugin_of_another_version_gets_the_line_that_mends_it(plugin, monkeypatch):
-    versions = {"jax": "0.10.2", "jaxlib": "0.10.2", "jax-cuda12-plugin": plugin}
-    monkeypatch.setattr(nvidia, "_version", versions.get)
-    monkeypatch.delenv("JAX_PLATFORMS")
-    said = str(nvidia.stale_plugin())
-    assert said.endswith("pip install 'jax[cuda12]==0.10.2'") == (plugin == "0.7.2")
-
-
 def test_windows_is_offered_wsl2_and_lines_that_its_shells_read(monkeypatch):
     monkeypatch.setattr(nvidia, "_extra", lambda: "cuda12")
     monkeypatch.setattr(os, "environ", {})

@@ -144,7 +144,7 @@ def _matched(truths: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndar
     for image in evaluation.evalImgs:
         size, rows = _AREAS.index(image["aRng"]), np.array(image["dtIds"], int) - 1
         matched[size][:, rows], ignored[size][:, rows] = image["dtMatches"], image["dtIgnore"]
-        totals[size] += np.count_nonzero(image["gtIgnore"] == 0)
+        totals[size] += int(np.count_nonzero(image["gtIgnore"] == 0))
     return matched & ~ignored, ~ignored, totals
 
 

@@ -202,7 +202,7 @@ def _compare(
         precision=machine.describe_precision(),
         operations=machine.model(checked.cfg.network.graph).lowering,
         loader=machine.loader,
-        together=found.origin.together,
+        together=found.origin.together or 1,
         errors=_errors(checked.start.weights, found.weights, expected.weights),
         tolerance=TOLERANCES["tf32" if is_tf32 else machine.precision],
         images_per_second=batch / statistics.mean(timer.seconds[WARM_UP_ITERATIONS:]),
