@@ -12,14 +12,13 @@ from setups import SHARED, describe_machine
 
 import yolojax
 from yolojax.display.listener import Listener
-from yolojax.project.inputs import Sources
+from yolojax.project.sources import Sources
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.process import prepare_process
+from yolojax.training.loaders import LoaderBuilder, LoaderCache
 from yolojax.training.memory import fit_to_memory
 from yolojax.training.options import TrainingOptions
 from yolojax.training.plan import plan_training
-from yolojax.training.reuse import Reuse
-from yolojax.training.supply import Supply
 
 CFG, DATA = SHARED / "models/cifar-small.cfg", "cifar.data"
 # The cfg, its batch, and the iterations of one round.
@@ -56,12 +55,12 @@ def speed(args: argparse.Namespace) -> None:
         keys = f"net.batch={batch}", "net.subdivisions=1", f"net.max_batches={len(ENDLESS)}"
         options = TrainingOptions(sources=Sources(str(cfg), DATA, overrides=keys))
         plan = plan_training(options, listener := Listener())
-        supply = Supply(plan, machine, listener, Reuse())
-        fit = fit_to_memory(plan, machine, listener, supply.wanted_bytes())
+        loaders = LoaderBuilder(plan, machine, listener, LoaderCache())
+        fit = fit_to_memory(plan, machine, listener, loaders.wanted_bytes())
         theirs = TorchTrainer(plan.cfg.network, "cpu" if machine.on_cpu else "cuda", batch)
-        with contextlib.closing(supply.source(fit).batches(ENDLESS)) as batches:
+        with contextlib.closing(loaders.source(fit).batches(ENDLESS)) as batches:
 
-            def ours(count: int = count, step: object = fit.learner.step) -> object:
+            def ours(count: int = count, step: object = fit.trainer.step) -> object:
                 return [step(next(batches)).metrics for _ in range(count)]
 
             def eager(count: int = count, iterate: object = theirs.iterate) -> object:

@@ -16,8 +16,8 @@ import numpy as np
 from setups import SHARED, describe_machine
 
 import yolojax
-from yolojax.exporting.sessions import session_of
-from yolojax.formats.shipped import read_shipped
+from yolojax.onnx.engine import session_of
+from yolojax.onnx.metadata import read_onnx
 
 OPTIONS = ["", "nms", "dynamic", "raw_heads", "half", "int8", "int8 half"]
 ROUNDS, RUNS, STARTS = 15, 20, 9
@@ -54,7 +54,7 @@ def main() -> None:
         for path, words in zip(paths, OPTIONS, strict=True):
             options = dict.fromkeys(words.split(), True)
             yolojax.export(args.cfg, args.weights, path, data=args.data, **options)
-        size = read_shipped(str(paths[0])).size[::-1]
+        size = read_onnx(str(paths[0])).size[::-1]
         pixels = cv2.dnn.blobFromImage(cv2.imread(str(photo)), 1 / 255, size, swapRB=True)
         for path, words, took in zip(paths, OPTIONS, milliseconds(paths, pixels), strict=True):
             score, kilobytes = yolojax.evaluate(None, args.data, path), path.stat().st_size / 1000

@@ -35,10 +35,10 @@ class Job(NamedTuple):
     arguments: tuple[object, ...] = ()
 
 
-Stage = list[Job]  # two of its jobs run at once, so a timed job is a stage of its own
+ImageSampler = list[Job]  # two of its jobs run at once, so a timed job is a stage of its own
 
 
-def card_stages(rehearsal: bool) -> list[Stage]:
+def card_stages(rehearsal: bool) -> list[ImageSampler]:
     """In order of worth, in case the time runs out. The stages share one compilation cache."""
 
     def run(label: str, network: str, iterations: int, *flags: str) -> Job:
@@ -64,7 +64,7 @@ def card_stages(rehearsal: bool) -> list[Stage]:
     ]
 
 
-OTHER_STAGES: dict[str, list[Stage]] = {
+OTHER_STAGES: dict[str, list[ImageSampler]] = {
     "host": [
         [Job("The loop with no step", "gpu_host.training_loop")],
         [Job("The same with mosaic", "gpu_host.training_loop", ("net.mosaic=1",))],
@@ -114,7 +114,7 @@ def perform(job: Job, environment: dict[str, str], deadline: float | None) -> tu
     return (False, errors[-2000:]) if process.returncode else (True, out.strip())
 
 
-def report(stages: list[Stage], results: Path, cache: str, deadline: float | None) -> bool:
+def report(stages: list[ImageSampler], results: Path, cache: str, deadline: float | None) -> bool:
     """Whether every job worked."""
     path = os.pathsep.join([str(HERE.parent), os.environ.get("PYTHONPATH", "")])
     alone = {"PYTHONPATH": path, "XDG_CACHE_HOME": cache, "YOLOJAX_SHARED": str(SHARED.resolve())}
@@ -132,9 +132,9 @@ def report(stages: list[Stage], results: Path, cache: str, deadline: float | Non
 
     outcomes = []
     with ThreadPoolExecutor(2) as lanes:
-        for stage in stages:
-            environment = sharing if len(stage) > 1 else alone
-            outcomes += lanes.map(record, stage, [environment] * len(stage))
+        for sampler in stages:
+            environment = sharing if len(sampler) > 1 else alone
+            outcomes += lanes.map(record, sampler, [environment] * len(sampler))
     return all(outcomes)
 
 
@@ -158,7 +158,7 @@ def main() -> int:
             deadline = None if args.rehearse else began + CARD_SECONDS
             worked = report(card_stages(args.rehearse), args.out, cache, deadline)
         os.environ["JAX_PLATFORMS"] = "cpu"
-        others = [stage for part in parts for stage in OTHER_STAGES.get(part, [])]
+        others = [sampler for part in parts for sampler in OTHER_STAGES.get(part, [])]
         worked &= report(others, args.out, cache, None)
     print(f"This took {time.monotonic() - began:.0f} s. The figures are in {args.out}")
     return 0 if worked else 1

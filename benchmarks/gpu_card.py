@@ -35,11 +35,11 @@ def reference_steps() -> str:
     from yolojax.display.listener import Listener
     from yolojax.formats.checkpoint import Progress
     from yolojax.formats.weights import read_weights
+    from yolojax.loader.batches import Batch
     from yolojax.runtime.compute import Compute
     from yolojax.runtime.process import prepare_process
-    from yolojax.training.batches import Batch
-    from yolojax.training.learner import Learner
     from yolojax.training.start import StartPoint
+    from yolojax.training.trainer import Trainer
 
     machine = prepare_process(Compute(precision="float32", tf32=False), training=True)
     batches, worst = np.load(REFERENCE / "batches.npz"), dict.fromkeys(BOUNDS, 0.0)
@@ -47,12 +47,12 @@ def reference_steps() -> str:
         network = read_cfg(str(cfg)).network
         start = read_weights(str(cfg.with_name("start.weights")), network).arrays
         point, capacity = StartPoint(Progress(0, 0), start, ""), batches["boxes"].shape[2]
-        learner = Learner(network, point, capacity, machine, Listener(), together=2)
+        trainer = Trainer(network, point, capacity, machine, Listener(), together=2)
         for images, boxes in zip(batches["images"], batches["boxes"], strict=True):
-            done = learner.step(Batch(images[learner.slots], boxes[learner.slots])).iteration
+            done = trainer.step(Batch(images[trainer.slots], boxes[trainer.slots])).iteration
             if done in BOUNDS:
                 darknet = read_weights(str(cfg.with_name(f"after-{done}.weights")), network).arrays
-                ours, names = learner.snapshot().weights, learner.state.variables.params
+                ours, names = trainer.snapshot().weights, trainer.state.variables.params
                 error = np.hstack([(ours[name] - darknet[name]).ravel() for name in names])
                 change = np.hstack([(darknet[name] - start[name]).ravel() for name in names])
                 share = np.linalg.norm(error) / np.linalg.norm(change)

@@ -16,24 +16,22 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
-from setups import DATA
+from setups import DATA, bccd_for
 
 from yolojax import steps
 from yolojax.cfg.build import read_cfg
 from yolojax.cli.main import main as yolojax
-from yolojax.data.image_cache import ImageCache
-from yolojax.data.library import Library
-from yolojax.display.listener import Listener
 from yolojax.formats.metrics import read_rows
 from yolojax.formats.weights import Weights, initial_arrays, write_weights
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.loader import augmenters
+from yolojax.loader.image_store import ImageCache, ImageStore
+from yolojax.loader.pool import ImagePool, PoolNeeds
 from yolojax.runtime import memory
 from yolojax.runtime.compute import Compute, cores
 from yolojax.runtime.devices import Machine
-from yolojax.runtime.pool import ImagePool, PoolNeeds
 from yolojax.runtime.process import prepare_process
-from yolojax.training import loop, painters
-from yolojax.training.learner import Learner
+from yolojax.training import loop
+from yolojax.training.trainer import Trainer
 
 LOOP_ITERATIONS = 3000
 SCORED_IMAGES = 5000
@@ -84,9 +82,9 @@ def training_loop(*overrides: str) -> str:
     no_pixels = jax.jit(lambda look, size, words, numbers, spared: numbers, static_argnums=(0, 1))
     settings = (f"--set={each}" for each in (f"net.max_batches={LOOP_ITERATIONS}", *overrides))
     with (
-        mock.patch.object(Learner, "compiled", lambda *_: no_step),
+        mock.patch.object(Trainer, "compiled", lambda *_: no_step),
         mock.patch.object(memory, "scratch_bytes", lambda _: 0),
-        mock.patch.object(painters, "render", counted(no_pixels)),
+        mock.patch.object(augmenters, "render", counted(no_pixels)),
         mock.patch.object(loop._Run, "run", timed),
     ):
         _run(
@@ -113,20 +111,20 @@ def streaming() -> str:
         raise RuntimeError("this needs `pip install py-spy`")
     flags = "record", "--gil", "--nonblocking", "--format=raw", f"--rate={SAMPLES_PER_SECOND}"
     prepare_process(Compute())
-    dataset = Inputs(Sources(data=str(DATA)), Listener()).dataset("train")
+    _, dataset = bccd_for("yolov4-tiny.cfg", ())
     sizes = np.array([each.size for each in dataset.facts])
-    library = Library(dataset, sizes, ImageCache(0, 3, True), print, 0)
+    store = ImageStore(dataset, sizes, ImageCache(0, 3, True), print, 0)
     machine = Machine.of(Compute(workers=max(1, cores() - 1)))
     pool, draws = ImagePool(machine, PoolNeeds.of(sizes, 64), 0), np.random.default_rng(0)
     groups = [(None, draws.permutation(len(dataset))[:64]) for _ in range(STREAMED_BATCHES)]
-    list(pool.stream(groups[:1], library.read, library.read_into))  # this compiles
+    list(pool.stream(groups[:1], store.read, store.read_into))  # this compiles
 
     ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_long(-1))  # let py-spy read this process
     command = [spy, *flags, "--output=stacks.txt", f"--pid={os.getpid()}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as sampler:
         sampler.stdout.readline()  # it has begun
         began = time.perf_counter()
-        list(pool.stream(groups, library.read, library.read_into))
+        list(pool.stream(groups, store.read, store.read_into))
         pool.words.block_until_ready()
         seconds, images = time.perf_counter() - began, 64 * len(groups)
         sampler.send_signal(signal.SIGINT)

@@ -116,7 +116,7 @@ def describe_step(name: str, card: str) -> str:
     """The times are fitted to Hopper cards, so for a T4 it only shows that the step compiles."""
     cfg, overrides, together = GPU_STEPS[name]
     setup = setup_of(cfg, overrides)
-    step = compiled_step(setup.network, setup.chooser.capacity, together, card)
+    step = compiled_step(setup.network, setup.planner.capacity, together, card)
     found, scratch = kernels(step.as_text()), step.memory_analysis().temp_size_in_bytes
     launches, moved = sum(k.launches for k in found), sum(k.bytes for k in found)
     counts = f"{launches:,} kernels, {moved / 1e9:.1f} GB moved, {scratch / 2**30:.1f} GiB scratch"

@@ -15,42 +15,42 @@ from setups import NETWORKS, Setup, describe_machine, setup_for
 
 from yolojax import steps
 from yolojax.display.listener import Listener
+from yolojax.loader.augmenters import BoxAugmenter
+from yolojax.loader.batches import HostSource
 from yolojax.runtime import compiling, memory
 from yolojax.runtime.compute import Compute, usual_workers
 from yolojax.runtime.process import prepare_process
-from yolojax.training.batches import HostSource
-from yolojax.training.learner import Learner
-from yolojax.training.painters import BoxPainter
 from yolojax.training.start import from_scratch
+from yolojax.training.trainer import Trainer
 
 ROUNDS = 3
 
 
-def learner_for(setup: Setup, compute: Compute | None = None) -> Learner:
+def trainer_for(setup: Setup, compute: Compute | None = None) -> Trainer:
     machine = prepare_process(compute := compute or Compute(), training=True)
-    start, capacity = from_scratch(setup.network, 0), setup.chooser.capacity
+    start, capacity = from_scratch(setup.network, 0), setup.planner.capacity
     machine = machine.for_training(compute.precision)
-    return Learner(setup.network, start, capacity, machine, Listener(), compute.together or 1)
+    return Trainer(setup.network, start, capacity, machine, Listener(), compute.together or 1)
 
 
 def host_source(setup: Setup) -> HostSource:
     batching = setup.network.batching
     slots = np.arange(batching.images).reshape(batching.subdivisions, -1)
-    return HostSource(BoxPainter(setup.chooser), setup.library, slots, usual_workers())
+    return HostSource(BoxAugmenter(setup.planner), setup.store, slots, usual_workers())
 
 
 def training(name: str) -> tuple[Compiled, Callable[[], object], int]:
-    learner = learner_for(setup := setup_for(name))
+    trainer = trainer_for(setup := setup_for(name))
     (batch,) = host_source(setup).batches(range(1, 2))
-    step = learner.compiled(learner.next_size)
-    return step, lambda: learner.step(batch).metrics, setup.network.batching.images
+    step = trainer.compiled(trainer.next_size)
+    return step, lambda: trainer.step(batch).metrics, setup.network.batching.images
 
 
 def evaluation(name: str) -> tuple[Compiled, Callable[[], object], int]:
-    learner = learner_for(setup_for(name))
-    network, machine = learner.network, learner.machine
+    trainer = trainer_for(setup_for(name))
+    network, machine = trainer.network, trainer.machine
     images = machine.scatter(np.full((8, *network.batching.size, 3), 0.5, np.float32), 0)
-    arguments = learner.state.variables, machine.replicate(steps.on_device(network.hyper)), images
+    arguments = trainer.state.variables, machine.replicate(steps.on_device(network.hyper)), images
     step = compiling.begin(
         machine, steps.eval_step, machine.model(network.graph), *arguments
     ).result(Listener(), "")

@@ -10,8 +10,8 @@ from sahi.models.base import DetectionModel
 from sahi.predict import get_sliced_prediction
 from sahi.prediction import ObjectPrediction
 
-from yolojax.scoring.darknet_map import NMS_THRESHOLD
-from yolojax.scoring.nms import Detections, boxes_of, edges_of, suppress
+from yolojax.metrics.darknet_map import NMS_THRESHOLD
+from yolojax.metrics.nms import ScoredBoxes, boxes_of, edges_of, suppress
 
 EXPONENT = 0.6  # of Yolo-Fastest's greedynms
 
@@ -46,11 +46,11 @@ class Exported(DetectionModel):
 def sliced(path: str, tile: list[int], thresh: float, **merging: object) -> Callable:
     model = Exported(model_path=path, confidence_threshold=thresh, device="cpu")
 
-    def detect(pixels: np.ndarray) -> Detections:
+    def detect(pixels: np.ndarray) -> ScoredBoxes:
         result = get_sliced_prediction(pixels, model, tile[1], tile[0], verbose=0, **merging)
         objects = sorted(result.object_prediction_list, key=lambda each: -each.score.value)
         edges = np.reshape([each.bbox.to_xyxy() for each in objects], (-1, 4))
-        return Detections(
+        return ScoredBoxes(
             boxes_of(edges / (pixels.shape[1::-1] * 2)),
             np.array([each.category.id for each in objects], int),
             np.array([each.score.value for each in objects], np.float32),

@@ -13,7 +13,7 @@ import cv2
 import psutil
 from setups import describe_machine
 
-from yolojax.data.shapes import write_dataset
+from yolojax.dataset.synthetic import write_dataset
 
 COUNTS, ITERATIONS, DISTINCT = (1_000, 10_000, 100_000), 2000, 100
 

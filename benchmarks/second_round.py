@@ -16,9 +16,9 @@ from setups import SHARED
 
 import yolojax
 from yolojax.cli.main import main
+from yolojax.metrics.nms import overlap
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.process import prepare_process
-from yolojax.scoring.nms import overlap
 
 CFG, BACKBONE = SHARED / "models/yolo-fastest-bccd.cfg", SHARED / "models/yolo-fastest-1.1.conv.109"
 ITERATIONS, FAULTS_OF_A_KIND, ROWS_READ = 400, 10, 60

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from yolojax.data.choices import Chooser
-from yolojax.data.image_cache import ImageCache
-from yolojax.data.library import Library, held_sizes
-from yolojax.display.listener import Listener
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.cfg.build import Cfg
+from yolojax.dataset.dataset import Dataset
+from yolojax.loader.choices import BatchPlanner
+from yolojax.loader.image_store import ImageCache, ImageStore, held_sizes
+from yolojax.project.data import read_split
+from yolojax.project.model import read_inputs
+from yolojax.project.sources import Reading, Sources
 from yolojax.recipes import recipe_of
 from yolojax.runtime.compute import cores
 from yolojax.spec.network import Network
@@ -48,22 +50,28 @@ class Setup(NamedTuple):
     """A cfg with its own augmentation, on BCCD's 640×480 JPEGs."""
 
     network: Network
-    chooser: Chooser
-    library: Library
+    planner: BatchPlanner
+    store: ImageStore
+
+
+def bccd_for(cfg: str | Path, overrides: Sequence[str]) -> tuple[Cfg, Dataset]:
+    """The cfg keeps its own number of classes."""
+    sources, reading = Sources(str(cfg), str(DATA), overrides=tuple(overrides)), Reading()
+    data, model = read_inputs(sources, reading, check_classes=False)
+    dataset = read_split(data, "train", model.cfg, reading, training=True)
+    reading.conclude()
+    return model.cfg, dataset
 
 
 def setup_of(cfg: str | Path, overrides: Sequence[str], cache_bytes: int = 0) -> Setup:
-    sources = Sources(str(cfg), str(DATA), overrides=tuple(overrides))
-    inputs = Inputs(sources, Listener(), check_classes=False)
-    dataset = inputs.dataset("train", training=True)
-    inputs.conclude()
-    network = inputs.cfg.network
+    parsed, dataset = bccd_for(cfg, overrides)
+    network = parsed.network
     sizes, cache = (
         held_sizes(network, dataset),
         ImageCache(cache_bytes, network.graph.channels, True),
     )
-    chooser = Chooser(network, recipe_of(network.graph), dataset, sizes, 0)
-    return Setup(network, chooser, Library(dataset, sizes, cache, print, 0))
+    planner = BatchPlanner(network, recipe_of(network.graph), dataset, sizes, 0)
+    return Setup(network, planner, ImageStore(dataset, sizes, cache, print, 0))
 
 
 def setup_for(name: str, cache_bytes: int = 0) -> Setup:

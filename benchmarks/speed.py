@@ -13,14 +13,14 @@ import jax
 import numpy as np
 import torch
 import whole_runs
-from layers import host_source, learner_for
+from layers import host_source, trainer_for
 from setups import NETWORKS, Setup, describe_machine, setup_for, spread
 from torch_twin import TorchTrainer
 
 from yolojax import steps
-from yolojax.data.augment import paint
 from yolojax.display.listener import Listener
 from yolojax.inference.forward import batch_size
+from yolojax.loader.host_augment import augment_sample
 from yolojax.runtime import compiling
 from yolojax.runtime.compute import Compute, usual_workers
 from yolojax.runtime.process import prepare_process
@@ -57,22 +57,22 @@ def pytorch(name: str, device: str, method: str, images: int, compiled: bool) ->
 
 def training(name: str, device: str, args: argparse.Namespace) -> None:
     """Ours includes loading from disk, augmentation, dropout and the loss; PyTorch's does not."""
-    learner = learner_for(setup := setup_for(name), Compute(precision=args.precision))
+    trainer = trainer_for(setup := setup_for(name), Compute(precision=args.precision))
     batching = setup.network.batching
     theirs = pytorch(name, device, "iterate", batching.mini_batch, not args.no_compile)
     with contextlib.closing(host_source(setup).batches(ENDLESS)) as batches:
-        ours = {"yolojax": lambda: learner.step(next(batches)).metrics}
+        ours = {"yolojax": lambda: trainer.step(next(batches)).metrics}
         race("Training", ours | theirs, batching.images, args.rounds)
 
 
 def evaluation(name: str, device: str, args: argparse.Namespace) -> None:
     """Ours includes the transfer and the decoding of boxes. Neither includes NMS."""
-    learner = learner_for(setup_for(name), Compute(precision=args.precision))
-    network, machine, count = learner.network, learner.machine, batch_size(learner.network)
+    trainer = trainer_for(setup_for(name), Compute(precision=args.precision))
+    network, machine, count = trainer.network, trainer.machine, batch_size(trainer.network)
     images = np.random.default_rng(0).random((count, *network.batching.size, 3), np.float32)
     # A variance of 0 would overflow, and arithmetic on infinities says nothing of real speed.
-    stats = {key: value + 1 for key, value in learner.state.variables.batch_stats.items()}
-    variables = learner.state.variables._replace(batch_stats=stats)
+    stats = {key: value + 1 for key, value in trainer.state.variables.batch_stats.items()}
+    variables = trainer.state.variables._replace(batch_stats=stats)
     arrays = variables, machine.replicate(steps.on_device(network.hyper))
     model = machine.model(network.graph)
     step = compiling.begin(
@@ -96,10 +96,10 @@ class _Samples(torch.utils.data.Dataset):
         return LOADER_ITERATIONS * self.batch
 
     def __getitem__(self, position: int) -> tuple[np.ndarray, np.ndarray]:
-        (network, chooser, library), (iteration, slot) = self.setup, divmod(position, self.batch)
-        choices = chooser.choose(iteration + 1, np.array([slot]))
-        sources = [library.read(image) for image in choices.panes.image[0] if image >= 0]
-        return paint(choices, 0, sources, network.augmentation), choices.truths[0]
+        (network, planner, store), (iteration, slot) = self.setup, divmod(position, self.batch)
+        choices = planner.choose(iteration + 1, np.array([slot]))
+        sources = [store.read(image) for image in choices.panes.image[0] if image >= 0]
+        return augment_sample(choices, 0, sources, network.augmentation), choices.truths[0]
 
 
 def loader(name: str, _: str, args: argparse.Namespace) -> None:

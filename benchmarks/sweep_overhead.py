@@ -15,9 +15,9 @@ from unittest import mock
 from setups import SHARED, describe_machine, spread
 
 from yolojax.cli.main import main as yolojax
-from yolojax.data.shapes import write_dataset
+from yolojax.dataset.synthetic import write_dataset
 from yolojax.formats.metrics import read_rows
-from yolojax.inference.evaluation import Evaluator
+from yolojax.inference.jax_evaluator import JaxEvaluator
 
 RATES = "net.learning_rate=0.0005,0.001,0.002,0.004"
 
@@ -33,7 +33,7 @@ def sweep(*words: object) -> float:
 
 def timed(out: Path, flags: list[object]) -> tuple[float, float]:
     """The wall time, and the part of it in iterations and in evaluations of the whole list."""
-    evaluate, evaluations = Evaluator.evaluate, []
+    evaluate, evaluations = JaxEvaluator.evaluate, []
 
     def clocked(*arguments: object) -> object:
         began = time.perf_counter()
@@ -42,7 +42,7 @@ def timed(out: Path, flags: list[object]) -> tuple[float, float]:
             evaluations.append(time.perf_counter() - began)
         return score
 
-    with mock.patch.object(Evaluator, "evaluate", clocked):
+    with mock.patch.object(JaxEvaluator, "evaluate", clocked):
         wall = sweep(*flags, "--out", out, "--grid", RATES, "--grid", "net.momentum=0.9,0.95")
     rows = [row for path in out.glob("*/*_metrics.jsonl") for row in read_rows(path)]
     assert len(evaluations) == 8, "a trial failed"

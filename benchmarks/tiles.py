@@ -17,11 +17,11 @@ from setups import SHARED, describe_machine
 
 import yolojax
 from yolojax.cli.main import main
-from yolojax.data.images import read_image
+from yolojax.media.images import read_image
+from yolojax.metrics.accumulator import APAccumulator
+from yolojax.metrics.darknet_map import SCORE_THRESHOLD, MapSettings, match
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.process import prepare_process
-from yolojax.scoring.darknet_map import SCORE_THRESHOLD, MapSettings, match
-from yolojax.scoring.ledger import Ledger
 
 MODELS = SHARED / "models"
 COCO = MODELS / "yolo-fastest-1.1.cfg", MODELS / "yolo-fastest-1.1.weights"
@@ -58,19 +58,19 @@ def labels_of(image: Path) -> np.ndarray:
 
 def scored(title: str, detect: Callable, paths: list[Path], classes: int) -> None:
     """The mean is over the classes that have boxes. The time leaves out loading and compiling."""
-    ledgers = {iou: Ledger(classes, MapSettings(iou)) for iou in (0.5, 0.75)}
+    ledgers = {iou: APAccumulator(classes, MapSettings(iou)) for iou in (0.5, 0.75)}
     detect(read_image(str(paths[0])))
     seconds = []
     for path in paths:
         pixels, truths, began = read_image(str(path)), labels_of(path), time.perf_counter()
         found = detect(pixels)
         seconds.append(time.perf_counter() - began)
-        for iou, ledger in ledgers.items():
-            ledger.add(match(found, truths, truths[:0], iou), truths)
+        for iou, accumulator in ledgers.items():
+            accumulator.add(match(found, truths, truths[:0], iou), truths)
     means = []
-    for ledger in ledgers.values():
-        ledger.close()
-        score = ledger.score()[0]
+    for accumulator in ledgers.values():
+        accumulator.close()
+        score = accumulator.score()[0]
         means.append(np.mean(score.ap, where=[bool(each.truths) for each in score.tallies]))
     print(f"| {title} | {means[0]:.3f} / {means[1]:.3f} | {statistics.median(seconds):.2f} s |")
 

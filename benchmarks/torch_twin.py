@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn import functional
 
 from yolojax.display.listener import Listener
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.project.model import read_model
+from yolojax.project.sources import Sources
 from yolojax.spec import classifier, joins, layers
 from yolojax.spec.graph import Node
 from yolojax.spec.heads import Head
@@ -112,8 +113,8 @@ class TorchTrainer:
 
 if __name__ == "__main__":  # for `whole_runs.py`, so it must not import JAX
     name, device = sys.argv[1:]
-    inputs = Inputs(Sources(str(NETWORKS[name][0]), overrides=overrides_for(name)), Listener())
-    trainer = TorchTrainer(inputs.cfg.network, device, NETWORKS[name][1])
+    model = read_model(Sources(str(NETWORKS[name][0]), overrides=overrides_for(name)), Listener())
+    trainer = TorchTrainer(model.network, device, NETWORKS[name][1])
     for iteration in itertools.count(1):
         trainer.iterate()
         print(f" {iteration}: done", flush=True)

@@ -13,10 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from setups import DATA, NETWORKS, SUBDIVISIONS, overrides_for, spread
-
-from yolojax.display.listener import Listener
-from yolojax.project.inputs import Inputs, Sources
+from setups import NETWORKS, SUBDIVISIONS, bccd_for, overrides_for, spread
 
 ITERATIONS, ROUNDS = 3, 3
 _ITERATION_LINE = re.compile(r" \d+: ")
@@ -47,14 +44,10 @@ def observe(command: Sequence[object], **environment: str) -> Observed:
 
 def _write_files(name: str, subdivisions: int) -> list[str]:
     """BCCD under the cfg's own 80 classes, in files that Darknet reads too."""
-    sources = Sources(
-        str(NETWORKS[name][0]), str(DATA), overrides=overrides_for(name, subdivisions)
-    )
-    inputs = Inputs(sources, Listener(), check_classes=False)
-    images = inputs.dataset("train", training=True).images
-    Path("train.txt").write_text("".join(f"{os.path.abspath(image)}\n" for image in images))
+    cfg, dataset = bccd_for(NETWORKS[name][0], overrides_for(name, subdivisions))
+    Path("train.txt").write_text("".join(f"{os.path.abspath(image)}\n" for image in dataset.images))
     Path("obj.data").write_text("classes=80\ntrain=train.txt\nbackup=.\n")
-    Path(f"{subdivisions}.cfg").write_text(inputs.cfg.effective_text())
+    Path(f"{subdivisions}.cfg").write_text(cfg.effective_text())
     # PyTorch's side loads no images, so ours keeps none.
     flags = ["--cfg", f"{subdivisions}.cfg", "--data", "obj.data", "--cache", "0"]
     return [sys.executable, "-m", "yolojax", "train", *flags]

@@ -42,7 +42,9 @@ def no_real_downloads(tmp_path_factory):
 def shared():
     folder = Path(os.environ.get("YOLOJAX_SHARED", Path(__file__).parents[2] / "shared"))
     if not (folder / "reference").is_dir():
-        pytest.skip(f"Darknet's cfgs, models and data are not at {folder}; set YOLOJAX_SHARED")
+        from helpers import missing
+
+        missing(f"Darknet's cfgs, models and data are not at {folder}; set YOLOJAX_SHARED")
     return folder.resolve()
 
 
@@ -130,9 +132,9 @@ def optimised(monkeypatch):
 @pytest.fixture
 def prompt_saves(monkeypatch):
     """Each write is finished before training goes on, so that no periodic save is skipped."""
-    from yolojax.runtime.background import Background
+    from yolojax.runtime.background import BackgroundWorker
 
-    submit = Background.submit
+    submit = BackgroundWorker.submit
     monkeypatch.setattr(
-        Background, "submit", lambda self, *a, **k: (submit(self, *a, **k), self.wait())
+        BackgroundWorker, "submit", lambda self, *a, **k: (submit(self, *a, **k), self.wait())
     )

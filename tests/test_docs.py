@@ -14,7 +14,7 @@ from PIL import Image
 
 import yolojax
 from yolojax.cli.main import VERBS
-from yolojax.data.shapes import write_dataset
+from yolojax.dataset.synthetic import write_dataset
 from yolojax.formats.weights import Weights, initial_arrays, write_weights
 from yolojax.project.published import PUBLISHED
 
@@ -64,7 +64,7 @@ def test_the_tutorial_runs_from_photos_to_a_deployed_model(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize(
-    "name", ["init", "train", "evaluate", "export", "load", "train_step", "eval_step"]
+    "name", [name for name in yolojax.__all__ if name[0].islower() and name != "compiler_options"]
 )
 def test_each_argument_of_a_public_function_is_explained(name):
     function = getattr(yolojax, name)

@@ -10,12 +10,12 @@ from helpers import ROOT
 
 # The rows of the table in docs/design.md, from the bottom. Each part may import only itself and
 # those before it.
-BASE = ["diagnostics", "extras", "spec"]
-HOST = ["formats", "cfg", "data", "scoring", "display"]
+BASE = ["diagnostics", "extras", "signals", "spec"]
+HOST = ["formats", "cfg", "media", "dataset", "metrics", "display", "tiling", "tasks"]
 CORE = ["ops", "heads", "recipes", "model", "optimizer", "steps"]
-FEATURES = ["project", "exporting", "report", "importing", "inference", "training", "sweep"]
-ORDER = [*BASE, *HOST, *CORE, "runtime", *FEATURES, "api", "cli", "__main__"]
-WITHOUT_JAX = [*BASE, *HOST, "project", "exporting", "report", "importing"]
+FEATURES = ["onnx", "project", "loader", "importers", "report", "inference", "training", "sweeps"]
+ORDER = [*BASE, *HOST, *CORE, "runtime", *FEATURES, "workflows", "api", "cli", "__main__"]
+WITHOUT_JAX = [*BASE, *HOST, "onnx", "project", "importers", "report"]
 
 
 def imports(path):

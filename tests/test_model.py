@@ -126,7 +126,7 @@ def test_adam_and_clip_follow_darknets_formula():
     params = {"0.bias": jnp.array([2.0]), "0.kernel": jnp.array([0.2, -0.2])}
     chain = (
         recipe_of(network.graph)
-        .learning()
+        .objective()
         .chain(network.graph, network.hyper, 4, OPS["stock"], Packing({}, str))
     )
     state = chain.init(params)

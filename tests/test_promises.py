@@ -1,9 +1,9 @@
-"""What was released keeps working: flags, Python signatures, and the files that users stored."""
+"""What was released keeps working: the manual's examples, and the files that users stored."""
 
-import dataclasses
 import importlib
-import inspect
 import json
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -12,43 +12,79 @@ import pytest
 from helpers import ROOT, TRAIN, metrics, succeed
 from sweeping import column, final, results
 
-import yolojax
 from yolojax.cfg.build import read_cfg
+from yolojax.dataset.synthetic import write_dataset
 from yolojax.formats.checkpoint import read_checkpoint
 
 CHECKPOINT = Path("backup/net_checkpoint.npz")
-# On a CPU, "auto" is the float32 that it replaced.
-NEW_DEFAULTS = {("train", "precision"): "auto"}
-RELEASED = json.loads((ROOT / "tests/stored/surface.json").read_text())
+SECOND = ROOT / "tests/stored/second-release"
 
 
-@pytest.mark.parametrize("verb", RELEASED["flags"])
-def test_every_released_flag_is_taken_as_it_was(verb):
-    actions = importlib.import_module(f"yolojax.cli.{verb}").build_parser()._actions
-    by_name = {name: each for each in actions for name in each.option_strings or [each.dest]}
-    released = {name: words.split() for name, words in RELEASED["flags"][verb].items()}
-    for name, (kind, *choices) in released.items():
-        action = by_name[name]
-        assert (action.nargs == 0) == (kind == "switch"), name
-        assert action.choices is None or set(choices) - {"required"} <= set(action.choices), name
-    assert all("required" in released.get(name, ()) for name, a in by_name.items() if a.required)
+@pytest.mark.parametrize("line", (SECOND / "commands.txt").read_text().splitlines())
+def test_the_released_manuals_commands_are_still_understood(line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    _, verb, *words = shlex.split(line)
+    assert importlib.import_module(f"yolojax.cli.{verb}").build_parser().parse(words)
 
 
-@pytest.mark.parametrize(("path", "signature"), RELEASED["python"].items())
-def test_every_released_name_takes_the_calls_that_it_took(path, signature):
-    name, _, member = path.partition(".")
-    thing = getattr(yolojax, name)
-    fields = [f.name for f in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
-    assert not member or member in fields or hasattr(thing, member)
-    if signature:
-        old = inspect.signature(eval(f"lambda {signature[1:-1]}: None")).parameters
-        new = inspect.signature(getattr(thing, member) if member else thing).parameters
-        placed = [key for key, each in old.items() if each.kind != each.KEYWORD_ONLY]
-        assert list(new)[: len(placed)] == placed
-        for key, each in old.items():
-            default = NEW_DEFAULTS.get((path, key), each.default)
-            assert (new[key].kind, new[key].default) == (each.kind, default), key
-        assert all(each.default is not each.empty for key, each in new.items() if key not in old)
+def test_the_released_manuals_python_runs_after_the_changelogs_step(project):
+    Path("photo.png").symlink_to("obj/valid_0000.png")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (SECOND / "python.md").read_text(), re.S))
+    seen = {}
+    exec(
+        code.replace("boxes, labels, scores = result", "boxes, labels, scores = result.rows"), seen
+    )
+    assert int(seen["state"].iteration) == 4
+
+
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    """In another folder than the one that it was made in."""
+    monkeypatch.chdir(shutil.copytree(SECOND, tmp_path / "moved"))
+    return "--cfg", "project/net.cfg", "--data", "project/obj.data"
+
+
+def stored(path):
+    return json.loads(Path(path).read_text())
+
+
+def test_a_stored_run_detects_as_it_did_and_resumes(second):
+    succeed("detect", "project/obj/valid", "--no-draw", "--thresh", 0.001, "--json", "now.json")
+    for now, then in zip(stored("now.json"), stored("detections.json"), strict=True):
+        scores = ([each["confidence"] for each in frame["objects"]] for frame in (now, then))
+        np.testing.assert_allclose(*scores, atol=1e-5)
+    resumed = succeed(
+        "train", *second, "--recipe", "tuned", "--resume", "--backup", "project/backup"
+    )
+    assert resumed.out.startswith(" 4: ") and "changed since" not in resumed.err
+
+
+def test_a_stored_export_scores_as_it_did(second):
+    succeed("eval", "--weights", "model.onnx", *second[2:], "--json", "now.json")
+    now, then = stored("now.json"), stored("model.json")
+    assert (now["map"], now["detections"]) == (pytest.approx(then["map"]), then["detections"])
+
+
+def test_a_stored_sweep_takes_another_seed(second):
+    flags = "--recipe", "tuned", "--out", "sweep", "--grid", "net.tuned_box=4,6"
+    before = results("sweep")
+    succeed("sweep", *second, *flags, "--seeds", 2)
+    assert column("state", "sweep") == ["finished"] * 4
+    assert {row["val_loss"] for row in before} < set(column("val_loss", "sweep"))
+
+
+def test_a_stored_project_grows(second):
+    write_dataset(Path("more"), train=5, valid=0)
+    held_out = sorted(path.name for path in Path("project/obj/valid").iterdir())
+    succeed("init", "more/obj.data", "--out", "project", "--add")
+    assert len(Path("project/train.txt").read_text().splitlines()) > 4
+    assert all(Path("project/obj/valid", name).exists() for name in held_out)
+
+
+def test_a_stored_classifier_scores_as_it_did(second, monkeypatch):
+    monkeypatch.chdir("classifier")
+    succeed("eval", "--json", "now.json")
+    assert stored("now.json") == stored("score.json")
 
 
 def test_version_one_files_still_open(project):
@@ -79,14 +115,14 @@ def test_a_released_tuned_run_resumes(released):
         read_checkpoint(Path("tuned/net_checkpoint.npz")),
         metrics("tuned/net_metrics.jsonl"),
     )
-    network = read_cfg("tuned/net_effective.cfg").network
 
     result = succeed(*TRAIN, "--recipe", "tuned", "--backup", "tuned", "--resume", "--map-every", 2)
 
     assert "warning" not in result.err
     assert metrics("tuned/net_metrics.jsonl")[: len(rows)] == rows
-    assert read_cfg("tuned/net_effective.cfg").network == network
-    assert network.tuned.tuned_version == 1
+    network = read_cfg("tuned/net_effective.cfg").network
+    assert (network.tuned.tuned_rate, network.tuned.tuned_augment) == (1.6 / 100**0.5, False)
+    assert (network.hyper.tuned.tuned_loaded_rate, network.hyper.tuned.tuned_first_rate) == (1, 1)
     ended = read_checkpoint(Path("tuned/net_checkpoint.npz"))
     assert (saved.optimizer["updates"], ended.optimizer["updates"]) == (4, 6)
     assert (ended.progress.iteration, ended.progress.seed) == (6, 7)

@@ -10,20 +10,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from yolojax.api.model import Model, load
-    from yolojax.api.projects import export, init
-    from yolojax.api.results import Detections
-    from yolojax.api.runs import Run, evaluate, train
+    from yolojax.api.projects import check, export, init
+    from yolojax.api.runs import backbone, compare, evaluate, sweep, train
     from yolojax.diagnostics import InputError
-    from yolojax.importing.making import Project
-    from yolojax.inference.shipping import Export
+    from yolojax.inference.detections import Detections
+    from yolojax.metrics.accuracy import Accuracy
+    from yolojax.metrics.darknet_map import Score
+    from yolojax.report.differences import Comparison
     from yolojax.runtime.compiling import compiler_options
-    from yolojax.scoring.accuracy import Accuracy
-    from yolojax.scoring.darknet_map import Score
     from yolojax.steps import TrainState, eval_step, train_step
+    from yolojax.workflows.export import Export
+    from yolojax.workflows.init import Project
+    from yolojax.workflows.sweep import SweepResult
+    from yolojax.workflows.train import Run
 
 __version__ = "0.1.0"
 __all__ = [
     "Accuracy",
+    "Comparison",
     "Detections",
     "Export",
     "InputError",
@@ -31,31 +35,39 @@ __all__ = [
     "Project",
     "Run",
     "Score",
+    "SweepResult",
     "TrainState",
     "__version__",
+    "backbone",
+    "check",
+    "compare",
     "compiler_options",
     "eval_step",
     "evaluate",
     "export",
     "init",
     "load",
+    "sweep",
     "train",
     "train_step",
 ]
-
 _HOMES = {
     "api.model": ("Model", "load"),
-    "api.projects": ("export", "init"),
-    "api.results": ("Detections",),
-    "api.runs": ("Run", "evaluate", "train"),
+    "api.projects": ("check", "export", "init"),
+    "api.runs": ("backbone", "compare", "evaluate", "sweep", "train"),
     "diagnostics": ("InputError",),
-    "importing.making": ("Project",),
-    "inference.shipping": ("Export",),
+    "inference.detections": ("Detections",),
+    "metrics.accuracy": ("Accuracy",),
+    "metrics.darknet_map": ("Score",),
+    "report.differences": ("Comparison",),
     "runtime.compiling": ("compiler_options",),
-    "scoring.accuracy": ("Accuracy",),
-    "scoring.darknet_map": ("Score",),
     "steps": ("TrainState", "eval_step", "train_step"),
+    "workflows.export": ("Export",),
+    "workflows.init": ("Project",),
+    "workflows.sweep": ("SweepResult",),
+    "workflows.train": ("Run",),
 }
+
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 

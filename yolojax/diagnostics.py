@@ -2,15 +2,12 @@
 
 import contextlib
 import errno
-import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, ParamSpec, TypeVar
+from typing import Literal
 
 Severity = Literal["error", "warning"]
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 EXAMPLES_KEPT = 5
 
@@ -41,11 +38,6 @@ class Diagnostic:
     code: str = ""
     count: int = 1
     also: list[Location] = field(default_factory=list)
-
-    @property
-    def kind(self) -> str:
-        """The name under which `InputError.diagnostics` first gave the `code`."""
-        return self.code
 
     def __str__(self) -> str:
         text = f"{self.where}: {self.severity}: {self.problem}"
@@ -189,16 +181,7 @@ def is_device_error(error: BaseException) -> bool:
     return type(error).__name__ == "JaxRuntimeError" or bool(_XLA_FAILURE.match(str(error)))
 
 
-def pointing_to_doctor(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Adds a note to a device's errors, which Python shows below the traceback."""
-
-    @functools.wraps(function)
-    def noting(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            if is_device_error(error) and not is_out_of_memory(error):
-                error.add_note(f"The device failed; {DOCTOR}.")
-            raise
-
-    return noting
+def counted(count: int, noun: str) -> str:
+    """Such as `1 box` or `1,200 boxes`."""
+    ending = "" if count == 1 else "es" if noun.endswith(("x", "s")) else "s"
+    return f"{count:,} {noun}{ending}"

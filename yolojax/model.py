@@ -13,15 +13,16 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from yolojax.ops import batchnorm, cropping, pooling, rearrange
+from yolojax.ops import batchnorm, pooling, rearrange
+from yolojax.ops import random_layers as cropping
 from yolojax.ops.activations import activate
-from yolojax.ops.clipping import clip_cotangent
-from yolojax.ops.conv import Window
-from yolojax.ops.dropout import dropout
+from yolojax.ops.conv import ConvWindow
+from yolojax.ops.cpu.norm_and_pool import RISING
 from yolojax.ops.fusion import stored
+from yolojax.ops.gradient_range import clip_cotangent
 from yolojax.ops.groups import per_mini_batch
 from yolojax.ops.lowering import OPS, Lowering
-from yolojax.ops.norm_and_pool_cpu import RISING
+from yolojax.ops.random_layers import dropout
 from yolojax.recipes import recipe_of
 from yolojax.spec import classifier, joins, layers
 from yolojax.spec.graph import Graph, Node, array_name
@@ -172,11 +173,13 @@ class Detector(nn.Module):
             case layers.Convolutional():
                 x = x.astype(self._dtype(node.index))
                 margins = (layer.margin * layer.spacing,) * 2
-                window = Window(layer.window_strides, (margins,) * 2, layer.spacing, layer.groups)
+                window = ConvWindow(
+                    layer.window_strides, (margins,) * 2, layer.spacing, layer.groups
+                )
                 return self._blur(layer, self._convolution(layer, x, own, window))
             case classifier.Connected():
                 x = rearrange.flatten(x).astype(self._dtype(node.index))
-                return self._convolution(layer, x, own, Window())
+                return self._convolution(layer, x, own, ConvWindow())
             case classifier.Crop() if seeds is not None:
                 return self._each(
                     lambda part, seed: cropping.at_random(part, seed[0], layer), x, seeds
@@ -222,7 +225,7 @@ class Detector(nn.Module):
         layer: layers.Convolutional | classifier.Connected,
         x: Array,
         own: _Own,
-        window: Window,
+        window: ConvWindow,
     ) -> Array:
         ops, kernel, bias = OPS[self.lowering], own.value("kernel"), own.value("bias")
         # In half precision, a rolling variance near 0 would overflow the folded kernel.
@@ -235,7 +238,7 @@ class Detector(nn.Module):
             return self._batch_norm(y, own, layer.activation)
         return ops.bias_and_activate(y, bias, layer.activation)
 
-    def _correlate(self, x: Array, kernel: Array, window: Window) -> Array:
+    def _correlate(self, x: Array, kernel: Array, window: ConvWindow) -> Array:
         dtype, kernel = x.dtype, kernel.astype(x.dtype)
         if not OPS[self.lowering].half:
             x, kernel = x.astype(jnp.float32), kernel.astype(jnp.float32)
@@ -312,7 +315,7 @@ class Detector(nn.Module):
             return x
         line, margin = ([0.25, 0.5, 0.25], 1) if layer.antialiasing == 1 else ([0.5, 0.5], 0)
         taps = jnp.asarray(np.outer(line, line), x.dtype)[:, :, None, None]
-        window = Window(layer.strides, ((margin, margin), (margin, margin)), groups=x.shape[-1])
+        window = ConvWindow(layer.strides, ((margin, margin), (margin, margin)), groups=x.shape[-1])
         return self._correlate(x, jnp.tile(taps, x.shape[-1]), window)
 
 

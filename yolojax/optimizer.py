@@ -31,7 +31,7 @@ def is_trained(graph: Graph, name: str) -> bool:
 
 def packing(graph: Graph, params: Params, ops: Ops) -> Packing:
     """`update` takes packed arrays too, because it treats the arrays of one kind alike."""
-    learning = recipe_of(graph).learning()
+    objective = recipe_of(graph).objective()
     predictors = set(graph.predictors)
 
     def kind(name: str) -> Hashable:
@@ -42,7 +42,7 @@ def packing(graph: Graph, params: Params, ops: Ops) -> Packing:
             tensor,
             tensor == "kernel" and index in predictors,
             is_trained(graph, name),
-            learning.held(layer),
+            objective.held(layer),
             layer.learning_rate,
             layer.clip,
         )
@@ -63,17 +63,17 @@ def update(
     packed: Packing | None = None,
 ) -> tuple[Params, optax.OptState]:
     """One update from the gradient summed over `images`. The rate stays outside the chain."""
-    learning = recipe_of(graph).learning()
+    objective = recipe_of(graph).objective()
 
     def active(name: str, value: Array) -> Array:
         """Zero while the array is held, so that nothing piles up for later."""
-        held = learning.held(graph.layers[split_name(name)[0]])
+        held = objective.held(graph.layers[split_name(name)[0]])
         value = value if is_trained(graph, name) else jnp.zeros_like(value)
         return jnp.where(iteration > held, value, 0) if held else value
 
     gradients = {name: active(name, value) / images for name, value in summed.items()}
     decaying = {name: active(name, value) for name, value in params.items()}
-    chain = learning.chain(graph, hyper, images, ops, packed or Packing(params))
+    chain = objective.chain(graph, hyper, images, ops, packed or Packing(params))
     directions, opt_state = chain.update(gradients, opt_state, decaying)
     updated = {}
     for name, value in params.items():

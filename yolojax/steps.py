@@ -17,15 +17,15 @@ from yolojax import optimizer
 from yolojax.heads import ignoring
 from yolojax.heads.batched import decode_all
 from yolojax.model import Detector
-from yolojax.ops import loss_scale
+from yolojax.ops import gradient_range
 from yolojax.ops.fusion import stored
+from yolojax.ops.gradient_range import LossScale
 from yolojax.ops.groups import per_mini_batch
-from yolojax.ops.loss_scale import LossScale
 from yolojax.ops.lowering import OPS
 from yolojax.ops.packing import Packing, kept_apart
 from yolojax.optimizer import Params
 from yolojax.recipes import recipe_of
-from yolojax.recipes.learning import Attempt
+from yolojax.recipes.objective import LossInputs
 from yolojax.spec.graph import split_name
 from yolojax.spec.hyper import Hyper
 
@@ -89,12 +89,12 @@ def initial_state(model: Detector, variables: Variables, iteration: int = 0) -> 
 
 def blank_state(model: Detector, variables: Variables, iteration: int) -> TrainState:
     """`initial_state` with NumPy's arrays, whose zeros take no time or memory."""
-    learning = recipe_of(model.graph).learning()
-    chain = learning.chain(model.graph, Hyper(), 1, OPS[model.lowering], Packing({}))
+    objective = recipe_of(model.graph).objective()
+    chain = objective.chain(model.graph, Hyper(), 1, OPS[model.lowering], Packing({}))
     shapes = jax.eval_shape(chain.init, variables.params)
     opt_state = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
     factor, good, done = cast(
-        list[Array], [np.float32(loss_scale.FIRST), np.int32(0), np.int32(iteration)]
+        list[Array], [np.float32(gradient_range.FIRST), np.int32(0), np.int32(iteration)]
     )
     scale = LossScale(factor, good) if model.precision == "float16" else None
     return TrainState(done, variables, opt_state, scale)
@@ -189,7 +189,10 @@ def train_step(
     rescaled = jnp.zeros((), bool)
     if scale:
         overflowed = jnp.isfinite(loss) & ~_all_finite(summed)
-        rescaled, scale = overflowed & (scale.factor > loss_scale.LEAST), scale.after(~overflowed)
+        rescaled, scale = (
+            overflowed & (scale.factor > gradient_range.LEAST),
+            scale.after(~overflowed),
+        )
     return TrainState(iteration, variables, opt_state, scale), Metrics(loss, applied, rescaled)
 
 
@@ -212,7 +215,7 @@ def _pass(
     moment: _Moment,
 ) -> tuple[Params, Params, Array]:
     """The gradient, new rolling statistics and cost of `model.together` mini-batches."""
-    learning = recipe_of(model.graph).learning()
+    objective = recipe_of(model.graph).objective()
     factor = moment.scale.factor if moment.scale else 1
 
     def forward(params: Params) -> tuple[list[Array], Params]:
@@ -221,9 +224,9 @@ def _pass(
             images.astype(jnp.float32) / 255,
             train=True,
             iteration=moment.iteration,
-            momentum=learning.norm_momentum(moment.mini_batches),
+            momentum=objective.norm_momentum(moment.mini_batches),
             position=moment.position,
-            largest_delta=learning.largest_delta and factor * learning.largest_delta,
+            largest_delta=objective.largest_delta and factor * objective.largest_delta,
             mutable="batch_stats",
             rngs={"dropout": moment.dropout},
         )
@@ -236,7 +239,7 @@ def _pass(
         outputs: list[Array], truths: Array, mini_batches: Array
     ) -> tuple[Array, list[Array]]:
         seen = mini_batches[0] * len(truths)
-        return learning.cost(Attempt(model.graph, hyper, size, outputs, truths, seen))
+        return objective.cost(LossInputs(model.graph, hyper, size, outputs, truths, seen))
 
     taught = ignoring.without_ignored(truths) if model.graph.ignores else truths
     costs, slopes = per_mini_batch(judge, model.together, outputs, taught, moment.mini_batches)
@@ -299,8 +302,8 @@ def validation_step(
     """`eval_step`, and for each image the recipe's terms of the validation loss."""
     outputs = cast(list[Array], model.apply(variables._asdict(), images))
     size = images.shape[1], images.shape[2]
-    attempt = Attempt(model.graph, hyper, size, outputs, truths, seen=jnp.array(jnp.inf))
-    terms = recipe_of(model.graph).learning().validation_terms(attempt)
+    inputs = LossInputs(model.graph, hyper, size, outputs, truths, seen=jnp.array(jnp.inf))
+    terms = recipe_of(model.graph).objective().validation_terms(inputs)
     return *decode_all(model.graph, hyper, size, outputs), terms
 
 

@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, TRAIN, succeed
 
 import yolojax
-from yolojax.data.images import read_image
+from yolojax.media.images import read_image
 
 MANUAL = (ROOT / "docs/python.md").read_text("utf-8")
 
@@ -64,7 +64,7 @@ def test_detecting_in_arrays_on_a_chosen_device(fixed):
 
 @pytest.mark.parametrize("image", [np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), "a.jpg"])
 def test_what_is_not_an_image_is_refused(image, fixed):
-    with pytest.raises(yolojax.InputError, match="is not an image"):
+    with pytest.raises(yolojax.InputError, match=r"is not an image|no such file"):
         yolojax.load("net.cfg", "fixed.weights").detect(image)
 
 

@@ -32,7 +32,7 @@ def test_a_path_a_folder_and_a_pil_image_give_pixel_corners(model):
         model.detect(Path("photos/wide.png")),
         model.detect(picture.convert("P")),
     ):
-        boxes, labels, scores = result
+        boxes, labels, scores = result.rows
         assert (boxes.shape, labels.shape, scores.shape) == ((64, 4), (64,), (64,))
         assert sorted(result.xyxy.round().tolist()) == cells
         assert result.names == ["square"] * 64
@@ -56,18 +56,10 @@ def test_a_result_filters_draws_and_gives_json(model):
     assert Image.open(io.BytesIO(result._repr_jpeg_())).size == thin.size
 
 
-def test_a_result_stays_a_light_tuple_of_three(model, monkeypatch):
-    monkeypatch.setattr("yolojax.api.results._MOST_HELD", 1)
-    first, second = (model.detect(np.zeros((500, 500, 3), np.uint8)) for _ in range(2))
-    assert (second.plot().size, first.plot(PHOTO).size) == ((500, 500), Image.open(PHOTO).size)
-    with pytest.raises(yolojax.InputError, match="no longer in memory"):
-        first.plot()
-    assert len(stored := pickle.dumps(second)) < 5000
-    assert pickle.loads(stored).to_json() == second.to_json()
-    rebuilt = jax.tree.map(np.subtract, first, yolojax.Detections(*second))
-    assert not rebuilt.boxes.any()
-    with pytest.raises(yolojax.InputError, match="rebuilt"):
-        rebuilt.to_json()
+def test_a_files_result_holds_no_pixels(model):
+    result = model.detect(PHOTO)
+    assert len(stored := pickle.dumps(result)) < 5000
+    assert pickle.loads(stored).plot().size == Image.open(PHOTO).size
 
 
 def test_a_pil_image_is_turned_upright_and_classes_serve_every_image(model):

@@ -176,4 +176,4 @@ def test_commands_for_the_other_task_are_refused():
     assert "use yolojax classifier" in refuse("anchors", *FILES)
     assert "use yolojax detector" in refuse("classifier", "train", "obj.data", "boxes.cfg")
     assert "has no boxes" in refuse("eval", *FILES, *WEIGHTS, "--coco")
-    assert "has no label files" in refuse("detect", "valid/sky", *FILES, *WEIGHTS, "--save-labels")
+    assert "has no boxes" in refuse("detect", "valid/sky", *FILES, *WEIGHTS, "--save-labels")

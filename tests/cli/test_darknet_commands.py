@@ -10,7 +10,7 @@ import pytest
 from helpers import edit, launch, refuse, run, succeed, write_video
 
 from yolojax.formats import coco
-from yolojax.inference.results import voc_file_names
+from yolojax.inference.result_files import safe_names
 
 FILES = ("obj.data", "net.cfg", "fixed.weights")
 
@@ -156,7 +156,7 @@ def test_valid_writes_the_voc_and_coco_forms(fixed):
 
 
 def test_a_class_name_cannot_leave_the_results_folder():
-    assert voc_file_names("p_", ["../a", "B", "b"]) == ["p_.._a.txt", "p_B_1.txt", "p_b_2.txt"]
+    assert safe_names(["../a", "B", "b"]) == [".._a", "B_1", "b_2"]
 
 
 def test_demo_draws_a_video_and_opens_no_window(fixed):

@@ -14,7 +14,7 @@ AS_ON_A_CARD = "--loader", "device", "--together", 4
 def card_operations(monkeypatch, tmp_path, optimised):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(devices, "lowering_for", lambda *_: "gpu")
-    monkeypatch.setattr("yolojax.training.doctor.TIMED_ITERATIONS", 2)
+    monkeypatch.setattr("yolojax.workflows.doctor.TIMED_ITERATIONS", 2)
 
 
 @pytest.mark.long
@@ -56,7 +56,7 @@ def test_a_missing_device_fails_with_the_versions():
 
 def test_a_card_that_jax_does_not_see_fails_with_the_install_line(monkeypatch):
     monkeypatch.setattr(nvidia, "_smi_report", lambda: "580.82.07, 8.9")
-    monkeypatch.setattr("yolojax.training.doctor._compare", lambda *_: None)
+    monkeypatch.setattr("yolojax.workflows.doctor._compare", lambda *_: None)
     monkeypatch.delenv("JAX_PLATFORMS")
     result = run("doctor")
     assert result.code == 1

@@ -20,7 +20,7 @@ def trains_and_scores(cfg, *overrides):
     return result.err
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_704_by_512_with_steps_beyond_the_end():
     Path("obj.names").write_text("\n".join("abcdefg"))
     edit("obj.data", "classes = 3", "classes = 7")
@@ -34,8 +34,10 @@ def test_704_by_512_with_steps_beyond_the_end():
     assert "the rate will never drop" in trains_and_scores("yolov4-tiny.cfg", *options)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("subdivisions", [1, 2, 4])
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "subdivisions", [*(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2)), 4]
+)
 def test_800_by_640_at_every_subdivisions(subdivisions):
     trains_and_scores(
         "yolov4-tiny.cfg",
@@ -46,7 +48,7 @@ def test_800_by_640_at_every_subdivisions(subdivisions):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["yolov3-tiny_3l", "yolov3_5l"])
 def test_zero_saturation_and_no_valid_list(name, shared):
     edit("obj.data", "valid = valid.txt", "")
@@ -74,7 +76,7 @@ def test_random_with_max_on_the_last_head_alone():
     assert all(phrase in message for phrase in ("max= differs", "set max=60", "step for 128x128"))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_yolov2_on_a_voc_tree_saved_by_windows(shared):
     for path in list(Path("obj").iterdir()):
         os.renames(

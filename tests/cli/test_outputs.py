@@ -95,7 +95,7 @@ def test_only_the_rule_opens_files_for_writing():
     texts = {path: path.read_text() for path in ROOT.glob("yolojax/**/*.py")}
     found = {p.name for p, text in texts.items() if re.search(writing, text.replace('"rb"', ""))}
     assert found == {
-        "outputs.py", "video_writing.py", "writing.py", "archives.py", "run_files.py",
+        "outputs.py", "video_writer.py", "writing.py", "archives.py", "run_files.py",
         "step_cache.py", "store.py",
     }  # fmt: skip
 

@@ -14,10 +14,10 @@ from squares import write_squares
 
 import yolojax
 from yolojax.cfg.build import read_cfg
-from yolojax.data import images
 from yolojax.display.draw import draw_boxes
 from yolojax.inference import feeds
-from yolojax.inference.windows import Window
+from yolojax.media import images
+from yolojax.media.windows import Window
 
 pytestmark = pytest.mark.usefixtures("project")
 FILES = "--cfg", "net.cfg", "--weights", "fixed.weights"

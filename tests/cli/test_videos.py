@@ -10,9 +10,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from helpers import run, succeed, write_video
+from helpers import missing, run, succeed, write_video
 
-from yolojax.inference import ffmpeg, results, video_writing
+from yolojax.media import ffmpeg, video_writer
+from yolojax.workflows import detect
 
 pytest_plugins = ["browser"]
 DETECT = ("detect", "--cfg", "net.cfg", "--weights", "fixed.weights", "--json", "found.json")
@@ -23,7 +24,7 @@ def encoder(request, monkeypatch):
     if request.param == "OpenCV":
         monkeypatch.setattr(ffmpeg, "find", lambda: None)
     elif not ffmpeg.find():
-        pytest.skip("no ffmpeg with libvpx is on the PATH")
+        missing("no ffmpeg with libvpx is on the PATH")
 
 
 def frames_of(path):
@@ -45,25 +46,27 @@ def write_noise(path, codec):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_the_batch_and_keeps_the_frames_so_far(number, fixed, encoder, monkeypatch):
     write_video("a.mp4", frames=20), write_video("b.mp4", frames=2)
-    record, usual = results.frame_record, signal.signal(signal.SIGINT, signal.default_int_handler)
-    monkeypatch.setattr(
-        results,
-        "frame_record",
-        lambda n, *a: signal.raise_signal(number) if n == 4 else record(n, *a),
-    )
+    record, usual = detect.darknet_record, signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def recording(found, frame):
+        if frame == 4:
+            signal.raise_signal(number)
+        return record(found, frame)
+
+    monkeypatch.setattr(detect, "darknet_record", recording)
     try:
         assert run(*DETECT, "a.mp4", "b.mp4").code == 128 + number
     finally:
         signal.signal(signal.SIGINT, usual)
     assert (recorded(), os.listdir("detections")) == (["a.mp4"] * 3, ["a.mp4"])
-    assert frames_of("detections/a.mp4") == 3
+    assert frames_of("detections/a.mp4") == 4  # the last was drawn just before the signal
 
 
 def test_a_signal_waits_for_a_video_that_is_being_finished(fixed, monkeypatch):
     write_video("a.mp4", frames=3)
-    mark = video_writing._mark
+    mark = video_writer._mark
     monkeypatch.setattr(
-        video_writing, "_mark", lambda path: (signal.raise_signal(signal.SIGTERM), mark(path))
+        video_writer, "_mark", lambda path: (signal.raise_signal(signal.SIGTERM), mark(path))
     )
     assert run(*DETECT, "a.mp4").code == 128 + signal.SIGTERM
     assert frames_of("detections/a.mp4") == 3

@@ -9,7 +9,7 @@ from classes import NET
 from helpers import network_of
 
 from yolojax.heads import classes
-from yolojax.ops import cropping
+from yolojax.ops import random_layers
 from yolojax.spec.classifier import Crop
 
 RAW = np.log(np.array([1, 2, 1, 4], np.float32)).reshape(1, 1, 1, 4)
@@ -50,7 +50,7 @@ def test_a_crop_in_training_takes_each_image_from_a_place_of_its_own():
     down, across = np.indices((10, 12), np.float32)
     images = jnp.asarray(np.stack([np.dstack([across, down, down])] * 200))
     layer = Crop(crop_width=8, crop_height=7, flip=True, noadjust=True)
-    pieces = np.asarray(cropping.at_random(images, jnp.array([1, 2], jnp.uint32), layer))
+    pieces = np.asarray(random_layers.at_random(images, jnp.array([1, 2], jnp.uint32), layer))
 
     steps = np.diff(pieces[:, 0, :, 0])
     np.testing.assert_allclose(np.abs(steps), 1, 1e-5)

@@ -9,11 +9,11 @@ from helpers import succeed
 from yolojax.display.listener import Listener
 from yolojax.inference.feeds import HostFeed
 from yolojax.inference.pool_feed import PoolFeed
-from yolojax.inference.views import LetterBox, Stretched, Tiled
+from yolojax.loader.pool import ImagePool, PoolNeeds
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.devices import Machine
-from yolojax.runtime.pool import ImagePool, PoolNeeds
 from yolojax.spec.tiling import Tiling
+from yolojax.tiling.views import LetterBox, Stretched, Tiled
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from helpers import refuse, succeed
 from scenes import A, B, scored
 
 from yolojax.diagnostics import Problems
-from yolojax.formats import doubts
-from yolojax.inference.labelling import doubt_about
+from yolojax.formats import uncertain_images
+from yolojax.inference.labelling import uncertainty_of
 
 DETECT = ("detect", "set", "--cfg", "net.cfg", "--weights", "fixed.weights", "--no-draw")
 DETECT += ("--names", "obj.names", "--save-labels")
@@ -27,7 +27,7 @@ DETECT += ("--names", "obj.names", "--save-labels")
     ],
 )
 def test_the_doubts(found, doubt):
-    assert doubt_about(scored(0, [], found).found, 0.25) == doubt
+    assert uncertainty_of(scored(0, [], found).found, 0.25) == doubt
 
 
 def doubted():
@@ -71,8 +71,10 @@ def test_labels_are_not_mixed_with_those_of_another_order(fixed):
     ],
 )
 def test_the_list_of_doubts_survives_a_spreadsheet(text, tmp_path):
-    (tmp_path / doubts.NAME).write_text(text, "utf-8")
-    assert doubts.read_doubts(tmp_path, Problems()) == {doubts.key_of("a/ne\u0301.png"): "faint"}
-    (tmp_path / doubts.NAME).write_text("reason\nfaint\n")
-    doubts.read_doubts(tmp_path, problems := Problems())
+    (tmp_path / uncertain_images.NAME).write_text(text, "utf-8")
+    assert uncertain_images.read_uncertain_images(tmp_path, Problems()) == {
+        uncertain_images.key_of("a/ne\u0301.png"): "faint"
+    }
+    (tmp_path / uncertain_images.NAME).write_text("reason\nfaint\n")
+    uncertain_images.read_uncertain_images(tmp_path, problems := Problems())
     assert "no column named image" in str(problems.diagnostics[0])

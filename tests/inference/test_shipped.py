@@ -114,7 +114,7 @@ def test_what_cannot_be_run_is_refused(project):
         (model.SerializeToString(), "no metadata of ours"),
         (content[:1000], "cut short"),
         (content[1000:], "cannot be loaded"),
-        (content.replace(b'"version": 1', b'"version": 2'), "a newer yolojax"),
+        (content.replace(b'"version": 2', b'"version": 3'), "a newer yolojax"),
         (content.replace(b'"width"', b'"wodth"'), "metadata is damaged"),
     ):
         Path("m.onnx").write_bytes(damaged)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import yolojax
-from yolojax.inference import predictor
-from yolojax.inference.views import LetterBox, Stretched
-from yolojax.inference.windows import Window
-from yolojax.scoring.nms import Detections
+from yolojax.media.windows import Window
+from yolojax.metrics.nms import ScoredBoxes
+from yolojax.tasks.detection import DetectionTask
+from yolojax.tiling.views import LetterBox, Stretched
 
 
 def test_scoring_resize_aligns_corners_and_letterboxes_on_grey():
@@ -40,11 +40,11 @@ class OnePerRow:
         return threshold
 
     def merge(self, source, results, threshold):
-        return Detections(*map(np.concatenate, zip(*results, strict=True)))
+        return ScoredBoxes(*map(np.concatenate, zip(*results, strict=True)))
 
 
 def test_an_images_windows_may_span_batches(fixed, monkeypatch):
-    monkeypatch.setattr(predictor, "view_of", lambda *_: OnePerRow())
+    monkeypatch.setattr(DetectionTask, "view", lambda *_: OnePerRow())
     heights = [3, 4, 5, 1]  # in batches of eight
     model = yolojax.load("net.cfg", "fixed.weights")
     results = model.detect([np.zeros((height, 9, 3), np.uint8) for height in heights])

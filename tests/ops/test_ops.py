@@ -11,9 +11,9 @@ import pytest
 from yolojax.model import Detector
 from yolojax.ops import pooling, rearrange
 from yolojax.ops.activations import ACTIVATIONS
-from yolojax.ops.conv import Window
-from yolojax.ops.dropout import dropout
+from yolojax.ops.conv import ConvWindow
 from yolojax.ops.lowering import OPS, lowering_for
+from yolojax.ops.random_layers import dropout
 from yolojax.runtime.compiling import compiler_options
 
 
@@ -73,7 +73,7 @@ def assert_twins(name, arrays, *static, tolerance=1e-4, lowerings=("cpu", "plana
 )
 def test_convolution(channels, filters, size, strides, margin, dilation, groups):
     arrays = noise(2, 10, 13, channels), noise(size, size, channels // groups, filters)
-    assert_twins("conv", arrays, Window(strides, ((margin, margin),) * 2, dilation, groups))
+    assert_twins("conv", arrays, ConvWindow(strides, ((margin, margin),) * 2, dilation, groups))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_a_tie_sends_the_gradient_to_the_first_maximum_in_row_order():
 def test_the_gpus_stem(channels):
     arrays, window = (
         (noise(2, 10, 12, channels), noise(3, 3, channels, 8)),
-        Window((2, 2), ((1, 1),) * 2),
+        ConvWindow((2, 2), ((1, 1),) * 2),
     )
     assert_twins("conv", arrays, window, lowerings=["gpu"])
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import TRAIN, check, edit, refuse, sets
 from PIL import Image
 
-from yolojax.data.images import ImageError, inspect_image, read_image
+from yolojax.media.images import ImageError, inspect_image, read_image
 
 
 @pytest.mark.parametrize(
@@ -40,9 +40,7 @@ def test_anchors_far_from_the_boxes_are_named(anchors, head, words, project):
 
 
 def test_training_warns_of_anchors_unless_the_recipe_replaces_them(project, monkeypatch):
-    from yolojax.cli import compute_flags
-
-    monkeypatch.setattr(compute_flags, "start_jax", lambda *_, **__: exit(1))
+    monkeypatch.setattr("yolojax.runtime.startup._machine", lambda *_: exit(1))
     far = sets("yolo.anchors=400,400,500,500")
     assert "far from" in refuse(*TRAIN, *far)
     edit("net.cfg", "6,6, 10,10", "400,400,500,500")

@@ -9,14 +9,15 @@ import threading
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TRAIN, refuse, run, succeed
+from helpers import ROOT, TRAIN, loaded, refuse, run, succeed
 
 from yolojax.cli.console import Console
 from yolojax.display.listener import Listener
 from yolojax.project import downloads
-from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.published import PUBLISHED
-from yolojax.training.plan import TrainingOptions, plan_training
+from yolojax.project.sources import Sources
+from yolojax.training.options import TrainingOptions
+from yolojax.training.plan import plan_training
 
 BACKBONE = "yolov4-tiny.conv.29"
 CHECK = ("check", "--cfg", "yolov4-tiny.cfg", "--weights", BACKBONE)
@@ -90,9 +91,9 @@ def test_training_and_detection_fetch_alike(server, project):
     server.files["yolov3-tiny.weights"] = whole = zeros(35_434_956)
     assert "Loaded layers 0-14" in plan("yolov3-tiny.cfg", "yolov3-tiny.conv.15").start.summary
     assert whole.startswith((server.cache / "yolov3-tiny.conv.15").read_bytes())
-    inputs = Inputs(Sources("yolov3-tiny.cfg", weights="yolov3-tiny.weights"), Listener())
-    assert inputs.for_detection()[1].layers[-1] == 22
-    assert (inputs.names[16], server.asked) == ("dog", ["yolov3-tiny.weights"])
+    model = loaded(Sources("yolov3-tiny.cfg", weights="yolov3-tiny.weights"))
+    assert model.weights.layers[-1] == 22
+    assert (model.files.names[16], server.asked) == ("dog", ["yolov3-tiny.weights"])
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ import pytest
 from helpers import check, contents, edit
 from PIL import Image
 
-from yolojax.data.images import image_size, read_image
 from yolojax.formats import labels
+from yolojax.media.images import image_size, read_image
 
 pytestmark = pytest.mark.usefixtures("project")
 LABEL, IMAGE = Path("obj/train_0000.txt"), Path("obj/train_0000.png")

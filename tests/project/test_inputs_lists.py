@@ -15,7 +15,6 @@ pytestmark = pytest.mark.usefixtures("project")
 SAVED_AS = {
     "utf-8 with BOM": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without BOM": lambda text: text.encode("utf-16-be"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "CR CR LF": lambda text: text.replace("\n", "\r\r\n").encode(),
@@ -52,7 +51,10 @@ def test_blank_lines_change_nothing_except_between_names():
 
 def test_a_legacy_code_page():
     Path("obj.names").write_bytes("carré\nb\nc\n".encode("cp1252"))
-    check().warns("obj.names:1", "'carré'")
+    check().refuses("obj.names:1", "save it as UTF-8")
+    Path("obj.names").write_bytes("a\nb\nc\n".encode("utf-16-be"))  # with no byte-order mark
+    check().refuses("obj.names:1", "save it as UTF-8")
+    Path("obj.names").write_text("a\nb\nc\n")
     with open("train.txt", "ab") as file:
         file.write(b"obj/caf\xe9.png\n")
     check().refuses("train.txt:25", "legacy code page")

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import BODY, NET, TRAIN, edit, refuse, run, sets, succeed
+from helpers import BODY, NET, TRAIN, edit, loaded, refuse, run, sets, succeed
 
 import yolojax
 from yolojax.cfg.build import read_cfg
 from yolojax.display.listener import Listener
 from yolojax.formats import coco
-from yolojax.formats.class_names import places_among
+from yolojax.formats.classes import places_among
 from yolojax.formats.weights import Weights, initial_arrays, write_weights
-from yolojax.project.inputs import Inputs, Sources
 from yolojax.project.learned_classes import ClassChange
+from yolojax.project.sources import Sources
 from yolojax.training.options import TrainingOptions
 from yolojax.training.plan import plan_training
 
@@ -167,8 +167,8 @@ def test_cocos_names_are_known_in_another_order_though_one_is_misspelt():
     edit("net.cfg", "classes=3", "classes=80")
     old = random_weights("big.weights")["3.bias"]
     Path("obj.names").write_text("\n".join(coco.NAMES[::-1]).replace("drier", "dryer"))
-    inputs = Inputs(Sources("net.cfg", weights="big.weights", names="obj.names"), Listener())
-    assert inputs.for_detection()[1].arrays["3.bias"][5] == old[84]
+    model = loaded(Sources("net.cfg", weights="big.weights", names="obj.names"))
+    assert model.weights.arrays["3.bias"][5] == old[84]
 
 
 def test_eighty_classes_are_cocos_unless_the_user_says_otherwise():
@@ -178,7 +178,7 @@ def test_eighty_classes_are_cocos_unless_the_user_says_otherwise():
     Path("obj.names").write_text("dog\nmotorcycle\nperson")
     for stated, rows in ((None, [16, 3, 0]), ("learned.names", [79])):
         sources = Sources("net.cfg", "obj.data", "big.weights", weights_names=stated)
-        bias = Inputs(sources, Listener()).for_detection()[1].arrays["3.bias"]
+        bias = loaded(sources).weights.arrays["3.bias"]
         assert list(bias[5 : 5 + len(rows)]) == [old[5 + row] for row in rows]
     files = *TRAIN[1:], "--weights", "big.weights"
     assert "taken to be COCO's" in run("check", *files, "--adapt").err

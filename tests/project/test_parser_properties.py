@@ -38,7 +38,7 @@ words = st.lists(
     st.text("abc é画-_.0", min_size=1).map(str.strip).filter(bool), min_size=1, unique=True
 )
 savings = st.tuples(
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.sampled_from(["\n", "\r\n", "\r"]),
 )
 

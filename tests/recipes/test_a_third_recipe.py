@@ -11,11 +11,11 @@ from helpers import CFG, ROOT, TRAIN, metrics, network_of, refuse, sets, succeed
 
 from yolojax.formats.weights import initial_arrays, read_weights
 from yolojax.recipes import RECIPES
-from yolojax.recipes.learning import Learning
+from yolojax.recipes.objective import Objective
 from yolojax.recipes.recipe import Recipe
 
 
-class Push(Learning):
+class Push(Objective):
     """Its cost is the sum of the outputs, so a head's bias has a gradient of 1 from each cell."""
 
     def cost(self, attempt):
@@ -34,7 +34,7 @@ class Push(Learning):
 class Toy(Recipe):
     rate_key, divergence_fix = "recipe", "try another toy"
 
-    def learning(self):
+    def objective(self):
         return Push()
 
     def rate(self, network, iteration, seed):
@@ -73,9 +73,13 @@ def test_an_unknown_recipe_is_refused(project):
 
 def test_no_code_outside_the_package_asks_which_recipe_it_has():
     for path in set(ROOT.glob("yolojax/**/*.py")) - set(ROOT.glob("yolojax/recipes/*.py")):
+        if path.name == "migrations.py":  # it knows what earlier recipes stored
+            continue
         nodes = list(ast.walk(ast.parse(path.read_text())))
         compared = (n for node in nodes if isinstance(node, ast.Compare) for n in ast.walk(node))
         assert not {n.value for n in compared if isinstance(n, ast.Constant)} & set(RECIPES), path
         modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
         inside = {name for name in modules if name.startswith("yolojax.recipes.")}
-        assert inside <= {"yolojax.recipes.recipe", "yolojax.recipes.learning"}, path
+        assert inside <= {
+            f"yolojax.recipes.{name}" for name in ("recipe", "objective", "fit_cfg")
+        }, path

@@ -13,27 +13,26 @@ from helpers import (
     HEAD,
     NET,
     TRAIN,
-    chooser_for,
     contents,
     edit,
     final_arrays,
     metrics,
     network_of,
+    planner_for,
     refuse,
     sets,
     succeed,
+    training_set,
 )
 
 from yolojax import optimizer, steps
 from yolojax.cfg.build import read_cfg
-from yolojax.display.listener import Listener
 from yolojax.formats.weights import initial_arrays, read_weights
 from yolojax.model import Detector
 from yolojax.ops.lowering import OPS
 from yolojax.ops.packing import Packing
-from yolojax.project.inputs import Inputs, Sources
 from yolojax.recipes import RECIPES
-from yolojax.recipes.learning import Attempt
+from yolojax.recipes.objective import LossInputs
 from yolojax.recipes.tuned_loss import losses
 
 TUNED = *TRAIN, "--recipe", "tuned"
@@ -48,7 +47,7 @@ def loss_of(text, raw, *truths):
     hyper = steps.on_device(network.hyper)
 
     def terms(raw):
-        each, slots = losses(Attempt(network.graph, hyper, (32, 32), [raw], jnp.array(rows), 0))
+        each, slots = losses(LossInputs(network.graph, hyper, (32, 32), [raw], jnp.array(rows), 0))
         return each[0], slots[0]
 
     raw = jnp.broadcast_to(jnp.array(raw, jnp.float32), (1, 8, 8, 2, 8)).reshape(1, 8, 8, 16)
@@ -128,7 +127,7 @@ def test_packing_kernels_of_one_shape_together_changes_no_update():
 
 def test_the_rate_follows_from_the_length_of_the_run():
     short, long = (
-        network_of(CFG.replace("max_batches=6", f"max_batches={n}\nburn_in=1000"))
+        network_of(CFG.replace("max_batches=6", f"max_batches={n}\nburn_in=1000\ntuned_loaded=1"))
         for n in (400, 6400)
     )
     rates = [RECIPES["tuned"].rate(short, n, 0) for n in (20, 40, 400)]
@@ -140,8 +139,8 @@ def test_the_rate_follows_from_the_length_of_the_run():
     ("length", "loaded", "peak"),
     [(100, 0, 0.16), (1600, 0, 0.08), (10_000, 0, 0.04), (400, 1, 0.08), (10_000, 1, 0.016)],
 )
-def test_version_two_goes_faster_only_from_scratch(length, loaded, peak):
-    keys = f"max_batches={length}\ntuned_version=2\ntuned_loaded={loaded}"
+def test_the_rate_is_higher_only_from_scratch(length, loaded, peak):
+    keys = f"max_batches={length}\ntuned_loaded={loaded}"
     network = network_of(CFG.replace("max_batches=6", keys))
     assert RECIPES["tuned"].rate(network, length // 10, 0) == pytest.approx(peak)
 
@@ -176,10 +175,9 @@ def test_loaded_layers_take_smaller_steps_and_the_first_takes_the_smallest():
 
 def test_each_epoch_shows_every_image_once_and_mosaic_stops_near_the_end(project):
     overrides = "net.recipe=tuned", "net.mosaic=1", "net.max_batches=12", "net.tuned_unmixed=.5"
-    inputs = Inputs(Sources("net.cfg", "obj.data", overrides=overrides), Listener())
-    chooser = chooser_for(inputs.cfg.network, inputs.dataset("train"))
+    planner = planner_for(*training_set(*overrides))
     for epoch, mixed in ((range(1, 7), True), (range(7, 13), False)):
-        images = np.vstack([chooser.choose(n, np.arange(4)).panes.image for n in epoch])
+        images = np.vstack([planner.choose(n, np.arange(4)).panes.image for n in epoch])
         assert sorted(images[:, 0]) == list(range(24))
         assert (images[:, 1:] >= 0).any() == mixed
 

@@ -1,22 +1,18 @@
 """The version, the length and the augmentation that the tuned recipe writes into a run's cfg."""
 
-import signal
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import TRAIN, edit, refuse, run, sets, succeed
-from sweeping import SWEEP, grids
+from helpers import TRAIN, edit, refuse, sets, succeed
 
-from yolojax import recipes
 from yolojax.cfg.build import read_cfg
 from yolojax.display.listener import Listener
 from yolojax.formats.weights import Weights, initial_arrays, write_weights
-from yolojax.project.inputs import Sources
-from yolojax.recipes import tuned_tailoring
+from yolojax.project.sources import Sources
+from yolojax.recipes import tuned_cfg
 from yolojax.training.options import TrainingOptions
 from yolojax.training.plan import plan_training
-from yolojax.training.saving import Saver
 
 pytestmark = pytest.mark.usefixtures("project")
 TUNED = *TRAIN, "--recipe", "tuned"
@@ -86,7 +82,6 @@ def test_the_length_follows_the_images_only_if_nobody_chose_it():
     assert length("net.batch=64", adapt=True) == 1000
     assert length("net.batch=2", "net.subdivisions=1", adapt=True) == 6000
     assert length("net.max_batches=9000", adapt=True) == 9000
-    assert length("net.tuned_version=1", adapt=True) == 6000
     edit("net.cfg", "max_batches=6", "max_batches=9000")
     assert length() == 9000
     assert "add --set net.max_batches=3000" in planned()[1]
@@ -95,10 +90,10 @@ def test_the_length_follows_the_images_only_if_nobody_chose_it():
 def test_a_shortened_run_resumes_at_its_length_and_its_weights_leave_nothing_to_train(
     stop_at, monkeypatch
 ):
-    monkeypatch.setattr(tuned_tailoring, "USUAL_EPOCHS", 0)
-    monkeypatch.setattr(tuned_tailoring, "FEWEST_ITERATIONS", 5)
+    monkeypatch.setattr(tuned_cfg, "USUAL_EPOCHS", 0)
+    monkeypatch.setattr(tuned_cfg, "FEWEST_ITERATIONS", 5)
     stop_at(3, "--recipe", "tuned", "--adapt")
-    monkeypatch.setattr(tuned_tailoring, "FEWEST_ITERATIONS", 2)
+    monkeypatch.setattr(tuned_cfg, "FEWEST_ITERATIONS", 2)
     said = succeed(*TUNED, "--adapt", "--resume").err
     assert "Kept this run's max_batches=5" in said and "warning" not in said
     again = *TUNED, "--adapt", "--weights", "backup/net_final.weights"
@@ -122,7 +117,6 @@ def test_the_loaded_layers_are_recorded_and_a_resume_keeps_them(stop_at):
         ((), None, 0),
         ((), "all.weights", 4),
         (("0.dontload=1",), "all.weights", 4),
-        (("net.tuned_version=1",), "all.weights", 0),
     ):
         assert planned(*overrides, weights=weights)[0].hyper.tuned.tuned_loaded == loaded
     stop_at(3, "--recipe", "tuned", "--weights", "net.conv.1")
@@ -130,21 +124,7 @@ def test_the_loaded_layers_are_recorded_and_a_resume_keeps_them(stop_at):
     assert effective().hyper.tuned.tuned_loaded == 1
 
 
-def test_a_run_keeps_the_version_that_it_began_with(stop_at):
-    assert planned()[0].tuned.tuned_version == 2
-    stop_at(3, "--recipe", "tuned", *sets("net.tuned_version=1"))
+def test_a_resumed_run_keeps_its_tuned_keys(stop_at):
+    stop_at(3, "--recipe", "tuned", *sets("net.tuned_rate=0.03"))
     assert "warning" not in succeed(*TUNED, "--resume").err
-    assert effective().tuned.tuned_version == 1
-    assert "out of range" in refuse(*TUNED, *sets("net.tuned_version=3"))
-
-
-def test_a_sweep_keeps_the_version_that_it_began_with(monkeypatch):
-    command = *SWEEP, "--recipe", "tuned", *grids("net.tuned_box=5,6")
-    with monkeypatch.context() as older:
-        older.setattr(recipes, "VERSION", 1)
-        older.setattr(
-            Saver, "chart", lambda _, now=False: now and signal.raise_signal(signal.SIGTERM)
-        )
-        assert run(*command).code != 0
-    succeed(*command)
-    assert [effective(f"out/trial-00{n}").tuned.tuned_version for n in (0, 1)] == [1, 1]
+    assert effective().tuned.tuned_rate == 0.03

@@ -10,17 +10,17 @@ from helpers import refuse, succeed
 from phones import check_on_a_phone
 from scenes import A, B, C, scored
 
-from yolojax.report.comparison import Comparison, Entrant
-from yolojax.scoring.bootstrap import Difference, Record, differences
-from yolojax.scoring.darknet_map import MapSettings
-from yolojax.scoring.ledger import Ledger
+from yolojax.metrics.accumulator import APAccumulator
+from yolojax.metrics.bootstrap import Difference, MatchRecord, differences
+from yolojax.metrics.darknet_map import MapSettings
+from yolojax.report.comparison import DetectorComparison, ModelResults
 
 pytest_plugins = ["browser"]
 FILES = ("--cfg", "net.cfg", "--data", "obj.data")
 
 
 def record_of(images):
-    record = Record()
+    record = MatchRecord()
     for image in images:
         record.observe(image)
     return record
@@ -39,7 +39,7 @@ def test_a_draw_scores_as_darknet_would_score_the_repeated_images():
         )
         for number in range(12)
     ]
-    counts, ledger = random.integers(3, size=12), Ledger(2, MapSettings())
+    counts, ledger = random.integers(3, size=12), APAccumulator(2, MapSettings())
     for number in np.repeat(range(12), counts):
         ledger.add(images[number].matches, images[number].truths)
     ours = record_of(images).average_precisions(counts[None], 2)[0]
@@ -103,7 +103,7 @@ def test_what_is_missing_is_named(fixed):
 
 def test_a_class_that_one_model_never_finds_is_set_apart():
     classes = {0: Difference(0.5, 0.52, 0, 0, 9), 1: Difference(0, 0.9, 0, 0, 9)}
-    entrant = Entrant("a.weights", 2, MapSettings())
+    entrant = ModelResults("a.weights", 2, MapSettings())
     common = ("a", "b"), "mAP", None, ["cat", "dog"], classes[0], classes
-    comparison = Comparison(*common, entrant, entrant, [])
+    comparison = DetectorComparison(*common, entrant, entrant, [])
     assert re.search(r"Without .?dog.*change by \+0.0200 on average", comparison.conclusion())

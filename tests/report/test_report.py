@@ -4,6 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,15 +13,14 @@ from phones import check_on_a_phone
 from PIL import Image
 from scenes import A, B, C, scored
 
-from yolojax.data.dataset import Dataset
+from yolojax.dataset.dataset import Dataset
 from yolojax.display.listener import Listener
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.metrics.accumulator import APAccumulator
+from yolojax.metrics.darknet_map import MapSettings
 from yolojax.report import writing as report
 from yolojax.report.mistakes import MISS, MOST_MARKS, NOTHING, judge
 from yolojax.report.pictures import left_out
 from yolojax.report.review import Reviewer
-from yolojax.scoring.darknet_map import MapSettings
-from yolojax.scoring.ledger import Ledger
 
 pytest_plugins = ["browser"]
 
@@ -29,7 +29,7 @@ NAMES = ["\"'&amp; <!--", "</script><img src=x onerror=alert(1)>", "<script>"]
 
 
 def review_of(images, classes):
-    reviewer, ledger = Reviewer(classes, MapSettings()), Ledger(classes, MapSettings())
+    reviewer, ledger = Reviewer(classes, MapSettings()), APAccumulator(classes, MapSettings())
     for image in images:
         reviewer.observe(image)
         ledger.add(image.matches, image.truths)
@@ -199,9 +199,10 @@ def write_large_report(count):
         Dataset("list", True, ["noise.bmp"] * count),
     )
     valid.images[review.overall.worst[0].number] = "vanished.jpg"
-    inputs, warnings = Inputs(Sources(), Listener()), []
-    inputs.names, inputs.listener.warn = [f"class {i}" for i in range(80)], warnings.append
-    report.write_report(Path("report.html"), inputs, valid, review, None)
+    model = SimpleNamespace(names=[f"class {i}" for i in range(80)], weights="w", runner="net.cfg")
+    listener, warnings = Listener(), []
+    listener.warn = warnings.append
+    report.write_report(Path("report.html"), model, valid, review, None, [], listener)
     assert [str(warning.where) for warning in warnings] == ["vanished.jpg"]
     return review, Path("report.html").read_text("utf-8")
 

@@ -7,14 +7,21 @@ import pytest
 from helpers import refuse, succeed
 from scenes import A, B, C, scored
 
-from yolojax.scoring.suspects import CONFUSED, MISPLACED, MISSING, UNSEEN, WRONG_CLASS, Suspects
+from yolojax.metrics.label_issues import (
+    CONFUSED,
+    MISPLACED,
+    MISSING,
+    UNSEEN,
+    WRONG_CLASS,
+    LabelIssues,
+)
 
 EVAL = ("eval", "--cfg", "net.cfg", "--data", "obj.data", "--weights", "fixed.weights")
 
 
 @pytest.mark.parametrize("score", [0.95, 0.3])
 def test_each_kind_of_fault_is_found_whatever_the_scale_of_the_scores(score):
-    suspects, seen = Suspects(2), [(0, A, score), (1, B, score)]
+    suspects, seen = LabelIssues(2), [(0, A, score), (1, B, score)]
     faulty = [
         [(0, A)],
         [(0, A), (0, B)],
@@ -32,7 +39,7 @@ def test_each_kind_of_fault_is_found_whatever_the_scale_of_the_scores(score):
 
 
 def test_a_wrong_class_that_was_learned_by_heart_shows_in_the_models_wavering():
-    suspects = Suspects(2)
+    suspects = LabelIssues(2)
     for number in range(50):
         other = 0.3 if number == 7 else 0.021
         suspects.observe(scored(number, [(0, A)], [(0, A, 0.7), (1, A, other)]))
@@ -40,7 +47,7 @@ def test_a_wrong_class_that_was_learned_by_heart_shows_in_the_models_wavering():
 
 
 def test_sure_detections_of_a_class_that_nobody_has_labelled_are_listed():
-    suspects = Suspects(2)
+    suspects = LabelIssues(2)
     for number in range(100):
         suspects.observe(scored(number, [], [(1, B, 1.0), (1, C, 0.05)]))
     assert suspects.ranked()[["image", "reason"]].tolist() == [(n, MISSING) for n in range(100)]

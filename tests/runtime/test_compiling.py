@@ -16,8 +16,8 @@ from yolojax.runtime import compiling, memory, step_cache
 from yolojax.runtime.compilations import Compilation, Lookahead
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.devices import Machine
-from yolojax.runtime.signals import Interrupted, stop_requests
-from yolojax.training.learner import Learner
+from yolojax.signals import Interrupted, stop_requests
+from yolojax.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -189,14 +189,14 @@ def test_nothing_is_compiled_ahead_without_the_memory_for_it():
 
 
 def test_the_next_size_is_compiled_while_the_first_one_trains(project, at_iteration, monkeypatch):
-    asked, compilation, waited = threading.Event(), Learner.compilation, []
+    asked, compilation, waited = threading.Event(), Trainer.compilation, []
 
     def noting(self, size):
         if size == (32, 32):
             asked.set()
         return compilation(self, size)
 
-    monkeypatch.setattr(Learner, "compilation", noting)
+    monkeypatch.setattr(Trainer, "compilation", noting)
     at_iteration(1, lambda: waited.append(asked.wait(60)))
     succeed(*TRAIN, *sets("yolo.random=1", "net.max_batches=200"))
     assert waited == [True]

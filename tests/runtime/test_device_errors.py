@@ -11,10 +11,11 @@ from helpers import TRAIN, final_arrays, refuse, succeed
 
 import yolojax
 from yolojax.diagnostics import is_out_of_memory, refusal
-from yolojax.runtime import compiling, pool, step_cache
+from yolojax.loader import pool
+from yolojax.runtime import compiling, step_cache
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.devices import Machine
-from yolojax.training.learner import Learner
+from yolojax.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("project")
 XlaError = jax.errors.JaxRuntimeError
@@ -45,20 +46,20 @@ def test_a_users_text_is_never_taken_for_a_lack_of_memory():
 )
 def test_too_little_memory_at_the_start_lowers_together(method, error, monkeypatch):
     monkeypatch.setattr(Machine, "on_cpu", False)
-    failing(monkeypatch, Learner, method, error, lambda self, *_: self.together > 1)
+    failing(monkeypatch, Trainer, method, error, lambda self, *_: self.together > 1)
     assert "Training in float32\n" in succeed(*TRAIN, *IN_FLOAT32, "--loader", "host").err
 
 
 def test_too_little_memory_later_saves_the_run_and_explains(monkeypatch):
     with monkeypatch.context() as patch:
-        failing(patch, Learner, "step", LATER_CALL, lambda self, _: self.iteration == 3)
+        failing(patch, Trainer, "step", LATER_CALL, lambda self, _: self.iteration == 3)
         message = refuse(*TRAIN, "--together", 2)
     assert "Iteration 3 is saved" in message and "pass --together 1" in message
     assert succeed(*TRAIN, "--together", 1, "--resume").out.startswith(" 4: ")
 
 
 def test_any_other_failure_points_to_doctor(monkeypatch):
-    failing(monkeypatch, Learner, "step", CUDNN, lambda *_: True)
+    failing(monkeypatch, Trainer, "step", CUDNN, lambda *_: True)
     message = refuse(*TRAIN)
     assert "status: 5003" in message and "yolojax doctor" in message
     with pytest.raises(XlaError, match="yolojax doctor"):

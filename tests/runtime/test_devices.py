@@ -27,7 +27,7 @@ from yolojax import steps
 from yolojax.formats.checkpoint import read_checkpoint
 from yolojax.formats.weights import initial_arrays
 from yolojax.model import Detector
-from yolojax.ops import loss_scale
+from yolojax.ops import gradient_range
 from yolojax.runtime import nvidia
 from yolojax.runtime.compute import Cluster
 from yolojax.training.pacing import Pacer
@@ -194,7 +194,7 @@ def test_half_precision_follows_float32_and_resumes_exactly(precision, bound, st
 
 
 def test_overflow_lowers_the_loss_scale_and_is_not_divergence(monkeypatch, stop_at):
-    monkeypatch.setattr(loss_scale, "FIRST", 2.0**20)
+    monkeypatch.setattr(gradient_range, "FIRST", 2.0**20)
     flags = "--precision", "float16", *sets("net.max_batches=20")
     stop_at(3, *flags)
     # The factor is cut to its limit of 2¹⁵, and then halved twice.
@@ -206,7 +206,9 @@ def test_overflow_lowers_the_loss_scale_and_is_not_divergence(monkeypatch, stop_
 
 
 def test_the_loss_scale_doubles_after_a_streak():
-    scale = loss_scale.LossScale(np.float32(8), np.int32(loss_scale.UPDATES_PER_DOUBLING - 2))
+    scale = gradient_range.LossScale(
+        np.float32(8), np.int32(gradient_range.UPDATES_PER_DOUBLING - 2)
+    )
     scale = scale.after(jnp.array(True))
     assert scale.factor == 8
     assert tuple(map(int, scale.after(jnp.array(True)))) == (16, 0)

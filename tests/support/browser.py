@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from helpers import missing
 
 _QUIET = [
     "--disable-background-networking",
@@ -19,7 +20,7 @@ def chromium():
     """Per module, so that neither the browser nor its event loop stays around other tests."""
     names = ("chromium", "chromium-browser", "google-chrome")
     if not (path := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("there is no chromium on PATH")
+        missing("there is no chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

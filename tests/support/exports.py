@@ -7,8 +7,9 @@ import numpy as np
 from helpers import CFG, refuse, succeed
 from PIL import Image
 
-from yolojax.display.listener import Listener
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.project.data import read_split
+from yolojax.project.model import read_inputs
+from yolojax.project.sources import Reading, Sources
 
 CORNERS = (10, 10, 50, 30)  # in a picture of 100 by 50, which makes it:
 BOX = [0.3, 0.4, 0.4, 0.4]
@@ -67,15 +68,16 @@ class Made:
     def __init__(self, *flags, source="set"):
         result = succeed(*_command(source, flags))
         self.said, self.command = result.err, result.out
-        inputs = Inputs(Sources("out/net.cfg", "out/obj.data"), Listener())
+        reading = Reading()
+        data, model = read_inputs(Sources("out/net.cfg", "out/obj.data"), reading)
         self.train, self.valid, self.difficult = (
-            self._rows(inputs.dataset(split)) if inputs.has(split) else {}
+            self._rows(read_split(data, split, model.cfg, reading)) if data.has(split) else {}
             for split in ("train", "valid", "difficult")
         )
-        inputs.conclude()
+        reading.conclude()
         self.names, self.network, self.all = (
-            inputs.names,
-            inputs.cfg.network,
+            model.names,
+            model.cfg.network,
             self.train | self.valid,
         )
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -17,13 +18,15 @@ import pytest
 
 from yolojax.cfg.build import read_cfg
 from yolojax.cli.main import main
-from yolojax.data.images import read_image
-from yolojax.data.library import held_sizes
-from yolojax.data.shapes import write_dataset
-from yolojax.display.listener import Listener
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.dataset.synthetic import write_dataset
+from yolojax.inference.loading import load_model
+from yolojax.loader.augmenters import augmenter_of
+from yolojax.loader.image_store import held_sizes
+from yolojax.media.images import read_image
+from yolojax.project.data import read_split
+from yolojax.project.model import read_inputs, read_training_set
+from yolojax.project.sources import Reading, Sources
 from yolojax.recipes import recipe_of
-from yolojax.training.painters import painter_of
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = ROOT / "tests/reference"
@@ -77,6 +80,11 @@ def write_project():
     for path, content in _project_files().items():
         path.write_bytes(content)
     Path("net.cfg").write_text(CFG)
+
+
+def missing(reason):
+    """Skips the test, except in CI, where nothing may be missing."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def long_except(cases, *quick):
@@ -145,13 +153,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def painter_for(network, dataset, seed=0):
+def augmenter_for(network, dataset, seed=0):
     sizes = held_sizes(network, dataset)
-    return painter_of(network, recipe_of(network.graph), dataset, sizes, seed)
+    return augmenter_of(network, recipe_of(network.graph), dataset, sizes, seed)
 
 
-def chooser_for(network, dataset, seed=0):
-    return painter_for(network, dataset, seed).chooser
+def planner_for(network, dataset, seed=0):
+    return augmenter_for(network, dataset, seed).planner
 
 
 def final_arrays(folder="backup"):
@@ -203,12 +211,13 @@ def check(*flags, cfg="net.cfg", data="obj.data"):
 
 def contents(data="obj.data"):
     """The network, names, pixels and boxes that training would use, and the diagnostics."""
-    inputs = Inputs(Sources("net.cfg", data), Listener())
-    train = inputs.dataset("train", training=True)
-    inputs.conclude()
+    reading = Reading()
+    lists, model = read_inputs(Sources("net.cfg", data), reading)
+    train, _ = read_training_set(lists, model, reading)
+    reading.conclude()
     pixels = [read_image(path).tobytes() for path in train.images]
     boxes = [rows.tolist() for rows in train.boxes]
-    return Contents(inputs.cfg.network, inputs.names, pixels, boxes), inputs.problems.diagnostics
+    return Contents(model.network, model.names, pixels, boxes), reading.problems.diagnostics
 
 
 class Contents(NamedTuple):
@@ -216,3 +225,16 @@ class Contents(NamedTuple):
     names: list
     pixels: list
     boxes: list
+
+
+def training_set(*overrides, cfg="net.cfg", data="obj.data", scans=None):
+    """The network and the images that a run would have."""
+    reading = Reading(scans=scans)
+    lists, model = read_inputs(Sources(cfg, data, overrides=overrides), reading)
+    return model.network, read_split(lists, "train", model.cfg, reading, training=True)
+
+
+def loaded(sources):
+    """The model with its weights, as `detect` would have it."""
+    reading = Reading()
+    return load_model(read_inputs(sources, reading)[1], reading, None)

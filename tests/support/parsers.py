@@ -12,7 +12,11 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from yolojax.dataset.paths import locate
 from yolojax.formats import kinds
+from yolojax.formats.datafile import read_names
+from yolojax.project.model import read_inputs
+from yolojax.project.sources import Reading
 
 if __name__ == "__main__":
     import atheris
@@ -26,19 +30,19 @@ from other_formats import WRITERS
 from yolojax.cfg.build import read_cfg
 from yolojax.cfg.summary import layer_table
 from yolojax.cfg.training_checks import check_training
-from yolojax.data.dataset import Scanner, Tolerance
+from yolojax.dataset.dataset import Scanner, Tolerance
 from yolojax.diagnostics import Problems
 from yolojax.display.listener import Listener
 from yolojax.formats.outputs import write_text
 from yolojax.formats.weights import read_weights
-from yolojax.importing.archives import unpacked
-from yolojax.importing.collection import Collection
-from yolojax.importing.formats import FORMATS
-from yolojax.importing.placing import Geometry, place_boxes
-from yolojax.importing.survey import Survey
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.importers.archives import unpacked
+from yolojax.importers.collection import Collection
+from yolojax.importers.file_index import SourceFiles
+from yolojax.importers.formats import FORMATS
+from yolojax.importers.normalize_boxes import Geometry, normalize_boxes
+from yolojax.project.sources import Sources
 from yolojax.spec.tiling import Resolution
-from yolojax.sweep.search_file import read_search
+from yolojax.sweeps.search_file import read_search
 
 NETWORK = network_of(CFG)
 
@@ -52,14 +56,15 @@ def cfg(problems):
 
 
 def data(problems):
-    inputs = Inputs(Sources(data="input.txt"), Listener())
-    for key in ("train", "valid"):
-        inputs.locate(key)
-    inputs.conclude()
+    reading = Reading(problems=problems)
+    file = read_inputs(Sources(data="input.txt"), reading)[0].file
+    for key in ("train", "valid") if file else ():
+        locate(file, key, problems)
+    reading.conclude()
 
 
 def names(problems):
-    Inputs(Sources(names="input.txt"), Listener()).conclude()
+    read_names("input.txt", problems)
 
 
 def search(problems):
@@ -86,11 +91,11 @@ def described(name):
         content = Path("input.txt").read_bytes()
         for pattern in FORMATS[name].sign.patterns:
             re.search(pattern, content)
-        survey = Survey(os.getcwd(), [], [os.path.abspath("input.ppm")])
-        collection = Collection(survey, Tolerance(), problems)
+        files = SourceFiles(os.getcwd(), [], [os.path.abspath("input.ppm")])
+        collection = Collection(files, Tolerance(), problems)
         FORMATS[name].collect([os.path.abspath("input.txt")], collection)
         frames = [(item, Geometry((100, 50), 6)) for item in collection.items]
-        place_boxes(frames, collection, None, keep_difficult=False)
+        normalize_boxes(frames, collection, None, keep_difficult=False)
         for item in collection.items:
             assert all(abs(value) <= 2 for _, row in item.rows for value in row[1:])
         assert all(name and "\n" not in name for name in collection.names) or problems.errors

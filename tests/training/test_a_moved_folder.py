@@ -8,11 +8,11 @@ import pytest
 from helpers import TRAIN, edit, metrics, run, succeed
 
 import yolojax
-from yolojax.api.arguments import Logged
+from yolojax.api.progress import Logged
 from yolojax.cli.console import Console
 from yolojax.formats.weights import check_header
+from yolojax.metrics.darknet_map import Score
 from yolojax.project.run_files import Claim, RunFiles
-from yolojax.training import loop
 
 
 @pytest.fixture(autouse=True)
@@ -77,8 +77,8 @@ def test_python_names_the_folder_that_the_run_ended_in(monkeypatch):
 
 
 def test_best_weights_that_went_with_the_folder_are_written_again(at_iteration, monkeypatch):
-    falling, usual = iter([0.9, 0.5, 0.4]), loop.metrics_of
-    monkeypatch.setattr(loop, "metrics_of", lambda *a: usual(*a) | {"map": next(falling)})
+    falling, usual = iter([0.9, 0.5, 0.4]), Score.metrics
+    monkeypatch.setattr(Score, "metrics", lambda self: usual(self) | {"map": next(falling)})
     at_iteration(3, lambda: shutil.rmtree("backup"))
     succeed(*TRAIN, "--map-every", 2)
     assert check_header("backup/net_best.weights") == 4 * 4

@@ -11,10 +11,10 @@ from helpers import TRAIN, edit, final_arrays, metrics, sets, succeed
 
 from yolojax.display.listener import Listener
 from yolojax.formats.checkpoint import read_checkpoint
+from yolojax.loader.batches import HostSource
 from yolojax.training import loop, saving
-from yolojax.training.batches import HostSource
-from yolojax.training.learner import Learner
 from yolojax.training.pacing import Pacer
+from yolojax.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -64,7 +64,7 @@ def clock(monkeypatch):
 
 
 def test_the_time_left_leaves_the_first_iteration_out(clock):
-    clock(Learner, "step", lambda learner, _: 36 if learner.iteration else 3600)
+    clock(Trainer, "step", lambda trainer, _: 36 if trainer.iteration else 3600)
     hours = re.findall(r"([\d.]+) hours left", succeed(*TRAIN).out)
     assert list(map(float, hours)) == [0, 0.04, 0.03, 0.02, 0.01, 0]
 
@@ -74,7 +74,7 @@ def test_the_time_left_leaves_the_first_iteration_out(clock):
 def test_a_device_that_waits_gets_one_warning(loading, waits, ahead, clock, monkeypatch):
     real = HostSource.batches
     monkeypatch.setattr(Pacer, "steps_ahead", ahead)
-    clock(Learner, "step", lambda *_: 0.1)
+    clock(Trainer, "step", lambda *_: 0.1)
     clock(np, "copy", lambda *_: loading)
     monkeypatch.setattr(
         HostSource, "batches", lambda *a: (b._replace(images=np.copy(b.images)) for b in real(*a))

@@ -14,7 +14,7 @@ from phones import check_on_a_phone
 
 from yolojax.diagnostics import InputError
 from yolojax.formats.metrics import History
-from yolojax.inference.evaluation import Evaluator
+from yolojax.inference.jax_evaluator import JaxEvaluator
 
 pytest_plugins = ["browser"]
 pytestmark = pytest.mark.usefixtures("project")
@@ -51,7 +51,7 @@ def shown(tab):
 )
 @pytest.mark.long
 def test_the_last_figures_are_those_of_the_metrics_file(ending, tab, at_iteration, monkeypatch):
-    def scripted(self, variables, indices, real=Evaluator.evaluate):
+    def scripted(self, variables, indices, real=JaxEvaluator.evaluate):
         score = real(self, variables, indices)
         return score if indices == [0] else replace(score, ap=[next(scores)] * 3)
 
@@ -59,7 +59,7 @@ def test_the_last_figures_are_those_of_the_metrics_file(ending, tab, at_iteratio
         raise InputError([])
 
     scores, port = (0.9**n for n in itertools.count(1)), free_port()
-    monkeypatch.setattr(Evaluator, "evaluate", scripted)
+    monkeypatch.setattr(JaxEvaluator, "evaluate", scripted)
     at_iteration(1, lambda: tab.goto(f"http://127.0.0.1:{port}/"))
     stop = {"was stopped": lambda: signal.raise_signal(signal.SIGTERM), "failed": fail}
     at_iteration(5, stop.get(ending, lambda: None))

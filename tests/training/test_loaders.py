@@ -7,17 +7,25 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import TRAIN, final_arrays, long_except, metrics, painter_for, refuse, sets, succeed
+from helpers import (
+    TRAIN,
+    augmenter_for,
+    final_arrays,
+    long_except,
+    metrics,
+    refuse,
+    sets,
+    succeed,
+    training_set,
+)
 from PIL import Image
 
-from yolojax.data import library
-from yolojax.data.image_cache import ImageCache
 from yolojax.display.listener import Listener
-from yolojax.project.inputs import Inputs, Sources
-from yolojax.runtime import pool
+from yolojax.loader import image_store, pool
+from yolojax.loader.batches import DeviceSource, HostSource
+from yolojax.loader.image_store import ImageCache
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.devices import Machine
-from yolojax.training.batches import DeviceSource, HostSource
 
 pytestmark = pytest.mark.usefixtures("project")
 DEVICE = "--loader", "device"
@@ -49,24 +57,22 @@ def sources(*overrides, staying=2**30, devices=1):
             path
         )
     overrides = "net.batch=8", "net.width=96", "net.height=64", *overrides
-    inputs = Inputs(Sources("net.cfg", "obj.data", overrides=overrides), Listener())
-    network, dataset, slots = (
-        inputs.cfg.network,
-        inputs.dataset("train", training=True),
-        np.arange(8).reshape(2, 4),
+    (network, dataset), slots = training_set(*overrides), np.arange(8).reshape(2, 4)
+    sizes, cache = (
+        image_store.held_sizes(network, dataset),
+        ImageCache(0, network.graph.channels, True),
     )
-    sizes, cache = library.held_sizes(network, dataset), ImageCache(0, network.graph.channels, True)
-    images, painter = (
-        library.Library(dataset, sizes, cache, print, 50),
-        painter_for(network, dataset),
+    images, augmenter = (
+        image_store.ImageStore(dataset, sizes, cache, print, 50),
+        augmenter_for(network, dataset),
     )
     machine = replace(Machine.of(Compute()), devices=tuple(jax.devices()[:devices]))
     kept = pool.ImagePool(
         machine, pool.PoolNeeds.of(sizes, 8 * network.augmentation.panes), staying
     )
     kept.fill(images.read, Listener().track)
-    return HostSource(painter, images, slots, 2), DeviceSource(
-        painter, images, slots, machine, kept
+    return HostSource(augmenter, images, slots, 2), DeviceSource(
+        augmenter, images, slots, machine, kept
     )
 
 
@@ -91,7 +97,7 @@ def test_images_that_pass_through_give_the_same_batches(staying, devices, monkey
     monkeypatch.setattr(pool, "_USUAL_PARCEL", 1)  # so that a batch takes many
     host, device = sources(*PLAIN, "net.mosaic=1", staying=staying, devices=devices)
     assert (0 < device.pool.staying < 24) == bool(staying)
-    monkeypatch.setattr(library, "RETRY_DELAYS", ())
+    monkeypatch.setattr(image_store, "RETRY_DELAYS", ())
     for number in (20, 21, 22):
         os.remove(f"obj/train_00{number}.png")
     assert_twins(host, device, 0)

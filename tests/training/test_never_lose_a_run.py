@@ -16,9 +16,10 @@ import numpy as np
 import pytest
 from helpers import TRAIN, edit, launch, metrics, refuse, run, sets, succeed
 
-from yolojax.data import image_cache, library
 from yolojax.formats.checkpoint import read_checkpoint
-from yolojax.inference import evaluation
+from yolojax.inference import jax_evaluator
+from yolojax.loader import image_store
+from yolojax.loader import image_store as image_cache
 from yolojax.project.run_files import RunFiles
 from yolojax.spec import schedule
 from yolojax.training import saving
@@ -125,13 +126,13 @@ def test_resuming_says_what_changed(stop_at):
 @pytest.mark.parametrize("how", [["--resume"], ["--weights", "backup/net_last.weights"]])
 def test_a_worse_model_never_replaces_the_best_after_a_resume(stop_at, monkeypatch, how):
     scores = iter([0.1, 0.9, 0.2, 0.3, 0.4, 0.5])
-    real = evaluation.Evaluator.evaluate
+    real = jax_evaluator.JaxEvaluator.evaluate
 
     def scripted(self, variables, indices):
         score = real(self, variables, indices)
         return score if indices == [0] else replace(score, ap=[next(scores)] * 3)
 
-    monkeypatch.setattr(evaluation.Evaluator, "evaluate", scripted)
+    monkeypatch.setattr(jax_evaluator.JaxEvaluator, "evaluate", scripted)
     stop_at(5, *LONG, "--map-every", 2)
     best = Path("backup/net_best.weights").read_bytes()
     succeed(*TRAIN, *LONG, "--map-every", 2, *how)
@@ -330,7 +331,7 @@ def test_a_full_disk(at_iteration, fill_disk):
 
 
 def test_images_that_vanish(at_iteration, monkeypatch):
-    monkeypatch.setattr(library, "RETRY_DELAYS", (0,))
+    monkeypatch.setattr(image_store, "RETRY_DELAYS", (0,))
     flags = *TRAIN, *sets("net.max_batches=80")
     at_iteration(1, Path("obj/train_0003.png").unlink)
     assert succeed(*flags).err.count("train_0003.png: warning: the image is missing now") == 1
@@ -342,7 +343,7 @@ def test_images_that_vanish(at_iteration, monkeypatch):
 
 def test_a_read_that_fails_once_is_retried(monkeypatch):
     succeed(*TRAIN, "--backup", "undisturbed")
-    real, failures = image_cache.decode, [library.ImageError("is missing")]
+    real, failures = image_cache.decode, [image_store.ImageError("is missing")]
 
     def flaky(*arguments):
         if failures:
@@ -376,7 +377,7 @@ def test_a_broken_evaluation_fails_before_training_or_only_warns(at_iteration, m
     def broken(*_):
         raise OSError(errno.EIO, "Input/output error")
 
-    at_iteration(1, lambda: monkeypatch.setattr(evaluation.Evaluator, "evaluate", broken))
+    at_iteration(1, lambda: monkeypatch.setattr(jax_evaluator.JaxEvaluator, "evaluate", broken))
     monkeypatch.setattr(saving, "write_chart", broken)
     message = succeed(*TRAIN, "--map-every", 2).err
     assert message.count("warning: the evaluation failed") == 3

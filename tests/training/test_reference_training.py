@@ -15,13 +15,13 @@ from yolojax.cfg.build import read_cfg
 from yolojax.display.listener import Listener
 from yolojax.formats.checkpoint import Progress
 from yolojax.formats.weights import read_weights
+from yolojax.loader.batches import Batch
 from yolojax.runtime import devices
 from yolojax.runtime.compute import Cluster, Compute
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.process import prepare_process
-from yolojax.training.batches import Batch
-from yolojax.training.learner import Learner
 from yolojax.training.start import StartPoint
+from yolojax.training.trainer import Trainer
 
 CASES = ["leaky-ciou-steps", "leaky-mse", "mish-new-coords", "swish-iou-thresh"]
 BOUNDS = {1: 0.005, 5: 0.05}
@@ -33,12 +33,12 @@ def follow_darknet(case, machine, together=1):
     batches = np.load(REFERENCE / "training/batches.npz")
     start = read_weights(str(folder / "start.weights"), network).arrays
     point = StartPoint(Progress(0, 0), start, "")
-    learner = Learner(network, point, batches["boxes"].shape[2], machine, Listener(), together)
+    trainer = Trainer(network, point, batches["boxes"].shape[2], machine, Listener(), together)
 
     for row in csv.DictReader((folder / "log.csv").read_text().splitlines()):
-        parts = (batches[name][learner.iteration] for name in ("images", "boxes"))
-        batch = Batch(*(part[learner.slots] for part in parts))
-        iteration, rate, metrics = learner.step(batch)
+        parts = (batches[name][trainer.iteration] for name in ("images", "boxes"))
+        batch = Batch(*(part[trainer.slots] for part in parts))
+        iteration, rate, metrics = trainer.step(batch)
 
         assert rate == pytest.approx(float(row["rate"]), rel=1e-5)
         assert float(metrics.loss) == pytest.approx(
@@ -46,13 +46,13 @@ def follow_darknet(case, machine, together=1):
         )
         if iteration in BOUNDS:
             darknet = read_weights(str(folder / f"after-{iteration}.weights"), network).arrays
-            ours = learner.snapshot().weights
+            ours = trainer.snapshot().weights
             # Separately, or the statistics' large change would hide an error in the gradients.
-            for names in learner.state.variables:
+            for names in trainer.state.variables:
                 error = np.hstack([(ours[name] - darknet[name]).ravel() for name in names])
                 change = np.hstack([(darknet[name] - start[name]).ravel() for name in names])
                 assert np.linalg.norm(error) <= BOUNDS[iteration] * np.linalg.norm(change)
-    assert learner.iteration == 5
+    assert trainer.iteration == 5
 
 
 # The lowering, the mini-batches that run together on a device, and the devices.
@@ -77,8 +77,10 @@ def test_one_process(case, lowering, together, count, monkeypatch):
     follow_darknet(case, machine, together)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "case", [CASES[0], *(pytest.param(c, marks=pytest.mark.slow) for c in CASES[1:])]
+)
 def test_two_processes(case):
     command = [sys.executable, __file__, case, f"127.0.0.1:{free_port()}"]
     processes = [

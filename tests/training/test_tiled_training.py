@@ -11,25 +11,25 @@ import pytest
 from helpers import (
     CFG,
     TRAIN,
+    augmenter_for,
     final_arrays,
     long_except,
     metrics,
     network_of,
-    painter_for,
     sets,
     succeed,
+    training_set,
 )
 from squares import write_squares
 
-from yolojax.data import image_cache, library, visits
-from yolojax.display.listener import Listener
 from yolojax.heads import ignoring
-from yolojax.project.inputs import Inputs, Sources
-from yolojax.runtime import pool
+from yolojax.loader import image_store, pool
+from yolojax.loader import image_store as image_cache
+from yolojax.loader.batches import DeviceSource, HostSource
+from yolojax.metrics.nms import edges_of
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.devices import Machine
-from yolojax.scoring.nms import edges_of
-from yolojax.training.batches import DeviceSource, HostSource
+from yolojax.tiling import sampler
 
 pytestmark = pytest.mark.usefixtures("project")
 PLAIN = "net.hue=0", "net.saturation=1"
@@ -38,12 +38,11 @@ PICTURE_BYTES = 400 * 300 * 3
 
 def host_source(*overrides):
     usual = *PLAIN, "net.tile=80x60", "net.batch=16", "net.width=96", "net.height=64"
-    inputs = Inputs(Sources("net.cfg", "obj.data", overrides=(*usual, *overrides)), Listener())
-    dataset, network = inputs.dataset("train", training=True), inputs.cfg.network
-    sizes, cache = library.held_sizes(network, dataset), image_cache.ImageCache(0, 3, True)
-    most = visits.Visits(network, dataset, sizes).most
-    images = library.Library(dataset, sizes, cache, print, 90, most)
-    return HostSource(painter_for(network, dataset), images, np.arange(16)[None], 2)
+    network, dataset = training_set(*usual, *overrides)
+    sizes, cache = image_store.held_sizes(network, dataset), image_cache.ImageCache(0, 3, True)
+    most = sampler.Visits(network, dataset, sizes).most
+    images = image_store.ImageStore(dataset, sizes, cache, print, 90, most)
+    return HostSource(augmenter_for(network, dataset), images, np.arange(16)[None], 2)
 
 
 def samples(source, count=6):
@@ -55,7 +54,7 @@ def samples(source, count=6):
 @pytest.mark.parametrize("mosaic", [0, 1])
 def test_every_bright_pixel_is_in_a_box_and_every_box_is_bright(recipe, mosaic):
     write_squares("train", 3)
-    keys = f"net.recipe={recipe}", "net.tuned_version=2", f"net.mosaic={mosaic}"
+    keys = f"net.recipe={recipe}", f"net.mosaic={mosaic}"
     source = host_source(*keys, "net.mosaic_bound=1", "yolo.resize=1.5", "net.max_batches=99")
     whole, ignored = [], []
     for pixels, rows in samples(source):
@@ -76,8 +75,8 @@ def test_every_bright_pixel_is_in_a_box_and_every_box_is_bright(recipe, mosaic):
 def test_the_share_of_windows_with_objects_is_the_cfgs(share):
     labels = write_squares("train", 6, size=(1200, 900), filled=0.001, seed=1)
     assert 0 < sum(map(bool, map(len, labels))) < 6
-    chooser = host_source(f"net.tile_objects={share}", "yolo.jitter=0").painter.chooser
-    truths = np.vstack([each.truths for each in chooser.in_turn(range(1, 41), np.arange(16))])
+    planner = host_source(f"net.tile_objects={share}", "yolo.jitter=0").augmenter.planner
+    truths = np.vstack([each.truths for each in planner.in_turn(range(1, 41), np.arange(16))])
     assert (truths[:, 0, 3] > 0).mean() == pytest.approx(share, abs=0.05)
 
 
@@ -86,8 +85,8 @@ def test_the_share_of_windows_with_objects_is_the_cfgs(share):
 )
 def test_whole_pictures_are_shown_if_an_object_is_larger_than_a_tile(side, keys, share):
     write_squares("train", 2, side=side, step=100)
-    chooser = host_source(*keys, "yolo.jitter=0").painter.chooser
-    chosen = list(chooser.in_turn(range(1, 41), np.arange(16)))
+    planner = host_source(*keys, "yolo.jitter=0").augmenter.planner
+    chosen = list(planner.in_turn(range(1, 41), np.arange(16)))
     is_whole = np.concatenate([~each.panes.margins[:, 0].any(1) for each in chosen])
     assert is_whole.mean() == pytest.approx(share, abs=0.05)
     # Only a box of over half a tile is taught there.
@@ -125,17 +124,17 @@ def test_an_ignored_box_stops_only_the_push_against_objectness_in_its_cells():
 @pytest.mark.parametrize("lost", long_except([(), (0,), (0, 1, 2, 3, 4)], (0,)))
 def test_both_loaders_decode_a_picture_once_for_each_visit(lost, monkeypatch):
     write_squares("train", 6)
-    monkeypatch.setattr(visits, "VISIT_BYTES", 2 * PICTURE_BYTES)
-    monkeypatch.setattr(library, "RETRY_DELAYS", ())
+    monkeypatch.setattr(sampler, "VISIT_BYTES", 2 * PICTURE_BYTES)
+    monkeypatch.setattr(image_store, "RETRY_DELAYS", ())
     host, decoded, decode = host_source("net.mosaic=1"), [], image_cache.decode
     monkeypatch.setattr(image_cache, "decode", lambda *a: decoded.append(a[0]) or decode(*a))
     for number in lost:
         os.remove(f"obj/train-{number}.png")
-    machine, images = Machine.of(Compute()), host.library
+    machine, images = Machine.of(Compute()), host.store
     kept = pool.ImagePool(machine, pool.PoolNeeds.of(images.sizes, 2), 0)
-    uncached = library.Library(images.dataset, images.sizes, images.cache, print, 90)
+    uncached = image_store.ImageStore(images.dataset, images.sizes, images.cache, print, 90)
     monkeypatch.setattr(uncached, "read_into", None)
-    device = DeviceSource(host.painter, uncached, host.slots, machine, kept)
+    device = DeviceSource(host.augmenter, uncached, host.slots, machine, kept)
     # Two pictures have 50 tiles, which last four iterations of 16. Three visits make a round.
     theirs, ours = (list(samples(each, 12)) for each in (replace(host, workers=1), device))
     for a, b in zip(theirs, ours, strict=True):
@@ -150,7 +149,7 @@ def test_both_loaders_decode_a_picture_once_for_each_visit(lost, monkeypatch):
 def test_a_run_resumes_exactly_on_the_other_loader_without_the_flag(recipe, stop_at, monkeypatch):
     write_squares("train", 4, size=(200, 100))
     write_squares("valid", 2, size=(200, 100))
-    monkeypatch.setattr(visits, "VISIT_BYTES", 2 * 200 * 100 * 3)
+    monkeypatch.setattr(sampler, "VISIT_BYTES", 2 * 200 * 100 * 3)
     flags = "--recipe", recipe, "--map-every", 7, *sets(*PLAIN, "net.max_batches=14")
     succeed(*TRAIN, *flags, "--tile", 64, "--backup", "whole")
     stop_at(4, *flags, "--tile", "64x64")

@@ -9,7 +9,7 @@ from helpers import CFG, HEAD, TRAIN, final_arrays, long_except, metrics, refuse
 
 from yolojax.display.listener import Listener
 from yolojax.formats.checkpoint import read_checkpoint
-from yolojax.project.inputs import Sources
+from yolojax.project.sources import Sources
 from yolojax.runtime import memory
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.devices import Machine
@@ -74,7 +74,7 @@ def test_a_card_takes_as_many_as_fit(gib, expected, monkeypatch):
         def warm_up(self):
             pass
 
-    monkeypatch.setattr(fitting, "Learner", Uncompiled)
+    monkeypatch.setattr(fitting, "Trainer", Uncompiled)
     monkeypatch.setattr(memory, "scratch_bytes", lambda together: together * 1.3 * 2**30)
     monkeypatch.setattr(memory, "available_bytes", lambda _: gib * 2**30)
     monkeypatch.setattr(Machine, "on_cpu", False)

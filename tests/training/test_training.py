@@ -18,7 +18,7 @@ from PIL import Image
 from yolojax.cfg.build import read_cfg
 from yolojax.formats.weights import read_weights
 from yolojax.spec import schedule
-from yolojax.training.learner import Learner
+from yolojax.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("project")
 MAP_LINE = r"mean average precision \(mAP@0\.50\) = (\d\.\d{6}), or [\d.]+ %"
@@ -170,9 +170,9 @@ def test_the_moving_average_replaces_the_weights_before_the_end(monkeypatch):
 
 @pytest.mark.long
 def test_grey_multi_scale_mosaic_with_letter_box_and_adam(monkeypatch):
-    sizes, step = [], Learner.step
+    sizes, step = [], Trainer.step
     monkeypatch.setattr(
-        Learner,
+        Trainer,
         "step",
         lambda self, batch: sizes.append(batch.images.shape[2:4]) or step(self, batch),
     )
@@ -202,9 +202,7 @@ def test_usage_errors_name_the_nearest_flag():
     assert not Path("backup").exists()
 
 
-@pytest.mark.parametrize(
-    ("recipe", "iterations"), [("tuned", 100), pytest.param("darknet", 500, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("recipe", "iterations"), [("tuned", 100), ("darknet", 500)])
 @pytest.mark.usefixtures("optimised")
 @pytest.mark.long
 def test_the_demo_learns_its_shapes(recipe, iterations):

@@ -12,10 +12,10 @@ from helpers import TRAIN, metrics, refuse, sets, succeed
 
 import yolojax
 from yolojax import extras
-from yolojax.data.images import read_image
 from yolojax.heads import batched
-from yolojax.inference import evaluation
-from yolojax.inference.windows import Window
+from yolojax.inference import jax_evaluator
+from yolojax.media.images import read_image
+from yolojax.media.windows import Window
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -40,19 +40,19 @@ def test_validation_loss_is_the_training_cost_of_the_validation_images():
 
 
 def test_patience_counts_evaluations_across_a_resume(monkeypatch, stop_at):
-    scores, real = iter([0.2, 0.1, 0.5, 0.5, 0.4, 0.3, 0.6]), evaluation.Evaluator.evaluate
+    scores, real = iter([0.2, 0.1, 0.5, 0.5, 0.4, 0.3, 0.6]), jax_evaluator.JaxEvaluator.evaluate
 
     def scripted(self, variables, indices):
         score = real(self, variables, indices)
         return score if indices == [0] else replace(score, ap=[next(scores)] * 3)
 
-    monkeypatch.setattr(evaluation.Evaluator, "evaluate", scripted)
+    monkeypatch.setattr(jax_evaluator.JaxEvaluator, "evaluate", scripted)
     flags = "--map-every", 2, "--resume", *sets("net.max_batches=14")
     stop_at(9, *flags, "--patience", 3)
     assert "Stopped early, at iteration 12" in succeed(*TRAIN, *flags, "--patience", 3).err
     assert Path("backup/net_final.weights").read_bytes()[12] == 12 * 4
     assert Path("backup/net_best.weights").read_bytes()[12] == 8 * 4
-    assert "Raise --patience" in succeed(*TRAIN, *flags, "--patience", 3).err
+    assert "raise --patience" in succeed(*TRAIN, *flags, "--patience", 3).err
     succeed(*TRAIN, *flags, "--patience", 4)
     assert metrics()[-1]["iteration"] == 14
     assert Path("backup/net_12.weights").exists()

@@ -1,20 +1,41 @@
 """Showing a run's progress to a Python caller: in a notebook, as text, and to a callback."""
 
+import logging
 import math
 import sys
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from typing import Any
 
-from yolojax.api.arguments import Logged
-from yolojax.display.darknet_lines import IterationFigures
+from yolojax.diagnostics import Diagnostic
+from yolojax.display.listener import IterationFigures, Listener, iteration_line
 from yolojax.display.page import tag
 from yolojax.formats.metrics import Record
-from yolojax.scoring.measures import AnyScore, headline_of
+from yolojax.metrics.accuracy import AnyScore
 
 Callback = Callable[[Record], object]
 
 _SECONDS_PER_BAR, _SECONDS_PER_LINE = 0.5, 10.0
+
+
+_LOG = logging.getLogger("yolojax")
+
+
+class Logged(Listener):
+    def note(self, text: str) -> None:
+        _LOG.info("%s", self.as_shown(text))
+
+    def say(self, text: str) -> None:
+        self.note(text)
+
+    def warn(self, diagnostic: Diagnostic) -> None:
+        _LOG.warning("%s", self.as_shown(str(diagnostic)))
+
+    def iteration(self, report: IterationFigures) -> None:
+        self.note(iteration_line(report))
+
+    def score(self, score: AnyScore) -> None:
+        self.note("\n".join(score.lines()))
 
 
 def in_a_notebook() -> bool:
@@ -23,7 +44,7 @@ def in_a_notebook() -> bool:
     return hasattr(shell, "kernel")
 
 
-class Progress(Logged):
+class ProgressListener(Logged):
     """If it `shows`, a notebook gets one bar that changes, and a terminal a line now and then."""
 
     def __init__(self, shows: bool, callback: Callback | None) -> None:
@@ -47,16 +68,15 @@ class Progress(Logged):
             self._shown_at = time.monotonic()
             self._show()
 
-    def score(self, score: AnyScore, names: Sequence[str]) -> None:
-        super().score(score, names)
-        measure, value = headline_of(score)
-        self._score = f", {measure.name} {value:.3f}"
+    def score(self, score: AnyScore) -> None:
+        super().score(score)
+        self._score = f", {score.measure.name} {score.headline:.3f}"
         self._show()
 
     def _show(self, doing: str = "") -> None:
         if not self._shows:
             return
-        latest, parts = self._latest, [f"{doing}..."] * bool(doing)
+        latest, parts = self._latest, (([f"{doing}..."]) if doing else [])
         if latest:
             done = f"Iteration {latest.iteration:,} of {latest.max_batches:,}"
             figures = f"loss {latest.average_loss:.3f}{self._score}, {latest.time_left} left"

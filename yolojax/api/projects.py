@@ -1,29 +1,33 @@
-"""`init` and `export` from Python."""
+"""The jobs that need no JAX: making a project, checking its files, and exporting."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Literal, Unpack
 
-from yolojax.api import arguments
-from yolojax.api.arguments import File, Logged, Overrides, Tile
-from yolojax.diagnostics import refusal
-from yolojax.exporting.options import MOST_DETECTIONS, NEEDS, ExportOptions
-from yolojax.importing.formats import FORMATS
-from yolojax.importing.making import InitOptions, Project, make_project
-from yolojax.importing.reading import ImportOptions
-from yolojax.inference import shipping
-from yolojax.inference.shipping import Export
-from yolojax.spec.keys import LARGEST_INT
+from yolojax.api.arguments import (
+    ClassNames,
+    File,
+    FileArguments,
+    InitArguments,
+    given,
+    public,
+)
+from yolojax.api.progress import Logged
+from yolojax.diagnostics import Diagnostic
+from yolojax.onnx.options import ExportOptions
+from yolojax.workflows import check as check_workflow
+from yolojax.workflows import export as export_workflow
+from yolojax.workflows.arguments import sources_from
+from yolojax.workflows.export import Export
+from yolojax.workflows.init import InitOptions, Project, init_project
 
 
+@public
 def init(
     source: File | Sequence[File],
     out: File,
     *,
     cfg: File | None = None,
-    overrides: Overrides | None = None,
-    tile: Tile = None,
-    names: File | None = None,
+    names: ClassNames | None = None,
     images: File | None = None,
     format: str | None = None,
     valid_percent: float = 20,
@@ -31,6 +35,10 @@ def init(
     add: bool = False,
     overwrite: bool = False,
     copy_images: bool = False,
+    keep_anchors: bool = False,
+    keep_difficult: bool = False,
+    sizes_from: Literal["images", "labels"] | None = None,
+    **options: Unpack[InitArguments],
 ) -> Project:
     """Turn a labelled data set into Darknet's files and a fitted cfg, as `yolojax init` does.
 
@@ -38,59 +46,50 @@ def init(
         source: A folder, a `.zip` or a file of labels; or a list of several, to be joined.
         out: The folder to write.
         cfg: The cfg to fit. The default is `yolov4-tiny.cfg`, or a classifier for class folders.
-        overrides: Changes to the cfg, such as `{"net.max_batches": 2000}`.
-        tile: See large pictures in tiles: `"640x480"`, `(640, 480)`, `"auto"` or `"off"`.
-        names: A file of class names, in the order wanted.
+        names: The class names in the order wanted, as a list or a file.
         images: The images' folder, if it is not within `source`.
         format: Which labels to read, if there are several kinds.
         valid_percent: The images to hold out, if the data set has no split.
-        seed: Fixes the split and the anchors.
+        seed: Fixes every random choice.
         add: Extend the project in `out`.
         overwrite: Replace the project in `out`.
         copy_images: Copy the images, instead of linking to them.
-
-    Raises:
-        InputError: A file or an argument is wrong.
+        keep_anchors: Leave the cfg's anchors as they are.
+        keep_difficult: Use difficult and crowd boxes like any other.
+        sizes_from: The size that boxes are measured against, where the two disagree.
     """
-    arguments.check_range(0, 90, valid_percent=valid_percent)
-    arguments.check_whole_numbers(0, LARGEST_INT, seed=seed)
-    if format is not None and format not in FORMATS:
-        raise refusal("format", f"{format!r} is unknown", f"use one of {', '.join(FORMATS)}")
-    if not (sources := [source] if isinstance(source, str | os.PathLike) else source):
-        raise refusal("source", "the list is empty", "name a data set")
-    files = arguments.sources(
-        arguments.with_keys(overrides, tile=tile), False, cfg=cfg, names=names
-    )
-    reading = ImportOptions(
-        sources=[os.fspath(each) for each in sources],
-        images=os.fspath(images) if images else None,
-        names=files.names,
-        format=format,
-        valid_percent=valid_percent,
-        seed=seed,
-    )
-    options = InitOptions(
-        reading=reading,
-        out=os.fspath(out),
-        cfg=files.cfg,
-        overrides=files.overrides,
-        add=add,
-        overwrite=overwrite,
-        copy_images=copy_images,
-    )
-    return make_project(options, Logged())
+    return init_project(InitOptions.of(given(locals())), Logged())
 
 
+@public
+def check(
+    cfg: File | None = None,
+    data: File | None = None,
+    weights: File | None = None,
+    *,
+    json: File | None = None,
+    **options: Unpack[FileArguments],
+) -> list[Diagnostic]:
+    """Check any of these files, as `yolojax check` does. Gives the warnings, and raises on errors.
+
+    Args:
+        cfg: A Darknet cfg, or the name of a bundled one such as `"yolov4-tiny.cfg"`.
+        data: A Darknet `.data` file.
+        weights: A `.weights` file or a backbone.
+        json: A file to write the results to, as the command does.
+    """
+    arguments = given(locals())
+    return check_workflow.check(sources_from(arguments), arguments["json"], Logged())
+
+
+@public
 def export(
-    cfg: File,
-    weights: File,
+    cfg: File | None = None,
+    weights: File | None = None,
     out: File | None = None,
     *,
     data: File | None = None,
-    names: File | None = None,
-    weights_names: File | None = None,
-    overrides: Overrides | None = None,
-    adapt: bool = False,
+    names: ClassNames | None = None,
     nms: bool | float = False,
     thresh: float = ExportOptions.thresh,
     max_detections: int = ExportOptions.max_detections,
@@ -99,18 +98,16 @@ def export(
     half: bool = False,
     int8: bool = False,
     calibration_images: int = ExportOptions.calibration_images,
+    **options: Unpack[FileArguments],
 ) -> Export:
     """Write a network as ONNX, as `yolojax export` does.
 
     Args:
-        cfg: The cfg that the weights were trained with.
-        weights: A whole `.weights` file.
+        cfg: The cfg that the weights were trained with. The default is the one their run saved.
+        weights: A whole `.weights` file. The default is the latest run's.
         out: The file to write. The default is the weights' name with `.onnx`, in this directory.
         data: A Darknet `.data` file: for the names, for `int8`, and to score a lower precision.
-        names: A file of class names. The default is those that the weights learned.
-        weights_names: The names that `weights` learned, if their run did not save them.
-        overrides: Changes to the cfg, such as `{"net.width": 608}`.
-        adapt: Fit your own cfg's classes and filters to the names, in memory.
+        names: The class names, as a list or a file. The weights' own are matched to them by name.
         nms: Put the threshold and NMS into the graph. A number is the overlap, in place of 0.45.
         thresh: For `nms`: the lowest score to keep.
         max_detections: For `nms`: the rows of its outputs.
@@ -119,29 +116,7 @@ def export(
         half: Store and compute the layers in float16.
         int8: Quantise to 8 bits, calibrated on the training images.
         calibration_images: For `int8`: how many to use.
-
-    Raises:
-        InputError: A file or an argument is wrong.
     """
-    arguments.check_given(cfg=cfg, weights=weights)
-    overlap = ExportOptions.iou_thresh if isinstance(nms, bool) else nms
-    arguments.check_range(0.01, 1, nms=overlap)
-    arguments.check_range(0, 1, thresh=thresh)
-    arguments.check_whole_numbers(1, MOST_DETECTIONS, max_detections=max_detections)
-    arguments.check_whole_numbers(1, LARGEST_INT, calibration_images=calibration_images)
-    sources = arguments.sources(
-        overrides, adapt, cfg=cfg, weights=weights, data=data, names=names,
-        weights_names=weights_names,
-    )  # fmt: skip
-    options = ExportOptions(
-        nms=bool(nms), iou_thresh=overlap, thresh=thresh, max_detections=max_detections,
-        dynamic=dynamic, raw_heads=raw_heads, half=half, int8=int8,
-        calibration_images=calibration_images,
-    )  # fmt: skip
-    for name, needed in NEEDS.items():
-        if getattr(options, name) != getattr(ExportOptions, name) and not getattr(options, needed):
-            raise refusal(name, f"it has no effect without {needed}", f"pass {needed}=True")
-    made = shipping.export(sources, Path(out) if out else None, options, listener := Logged())
-    if made.score:
-        listener.note(shipping.cost_line(made))
-    return made
+    arguments = given(locals())
+    asked = export_workflow.export_options(arguments)
+    return export_workflow.export(sources_from(arguments), arguments["out"], asked, Logged())

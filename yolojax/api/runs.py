@@ -1,77 +1,61 @@
-"""Training and scoring from Python, with the files and results of the commands."""
+"""The jobs that run a network: training, scoring, comparing and sweeping."""
 
 import contextlib
-import os
-import signal
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
-from yolojax.api import arguments
-from yolojax.api.arguments import Devices, File, Logged, Overrides, Tile
-from yolojax.api.progress import Callback, Progress, in_a_notebook
-from yolojax.diagnostics import Diagnostic, Location, pointing_to_doctor, refusal
-from yolojax.formats.metrics import Record, read_rows
-from yolojax.formats.shipped import is_onnx
-from yolojax.inference.loading import load_evaluation
-from yolojax.project.inputs import Inputs
-from yolojax.project.latest_run import without_cfg
-from yolojax.runtime.compute import Auto, Loader
-from yolojax.runtime.process import caching
-from yolojax.runtime.signals import Interrupted
-from yolojax.scoring.darknet_map import MapSettings
-from yolojax.spec.keys import LARGEST_INT
-from yolojax.spec.settings import Precision
-from yolojax.training import loop
-from yolojax.training.options import TrainingOptions
-from yolojax.training.plan import plan_training
-
-
-@dataclass(frozen=True)
-class Run:
-    """A finished training run.
-
-    Attributes:
-        cfg: The effective cfg, which is the one to use with the weights.
-        weights: The `_final.weights` file.
-        best: The weights that scored highest, or None if the run never scored.
-        metrics: The lines of the metrics file: a dict for each iteration and each evaluation.
-    """
-
-    cfg: Path
-    weights: Path
-    best: Path | None
-    metrics: list[Record]
+from yolojax.api.arguments import (
+    BackboneArguments,
+    File,
+    Overrides,
+    RunArguments,
+    as_list,
+    given,
+    public,
+)
+from yolojax.api.progress import Callback, Logged, ProgressListener, in_a_notebook
+from yolojax.diagnostics import refusal
+from yolojax.project.data import Split
+from yolojax.report.differences import Comparison
+from yolojax.runtime.compute import Auto
+from yolojax.sweeps.search import bracketed
+from yolojax.workflows import backbone as backbone_workflow
+from yolojax.workflows import compare as compare_workflow
+from yolojax.workflows import evaluate as evaluate_workflow
+from yolojax.workflows import sweep as sweep_workflow
+from yolojax.workflows import train as train_workflow
+from yolojax.workflows.arguments import as_text
+from yolojax.workflows.sweep import SweepResult
+from yolojax.workflows.train import Run
 
 
-@pointing_to_doctor
+@public
 def train(
     cfg: File,
     data: File,
     weights: File | None = None,
     *,
     backup: File | None = None,
-    weights_names: File | None = None,
-    overrides: Overrides | None = None,
-    adapt: bool = False,
     recipe: str | None = None,
-    tile: Tile = None,
-    tile_overlap: float | None = None,
     seed: int | None = None,
     clear: bool = False,
     resume: bool = False,
     map: bool = False,
     map_every: int | None = None,
     patience: int | None = None,
-    device: Devices = None,
-    precision: Precision | Auto = "auto",
-    loader: Loader | Auto = "auto",
-    together: int | None = None,
-    tf32: bool = True,
-    deterministic: bool = True,
+    save_every: int | None = None,
+    subdivisions: int | Auto | None = None,
+    memory_limit: float | None = None,
+    cache: float | None = None,
+    show_images: bool = False,
+    tensorboard: bool = False,
+    serve: int | str | None = None,
     progress: bool | None = None,
     callback: Callback | None = None,
     compilation_cache: bool | File = False,
+    together: int | None = None,
+    **options: Unpack[RunArguments],
 ) -> Run:
     """Train as `yolojax train` does, and write the same files.
 
@@ -82,133 +66,187 @@ def train(
         data: A Darknet `.data` file.
         weights: Weights or a backbone to start from. A published name downloads by itself.
         backup: The output folder, instead of the one that the `.data` file names.
-        weights_names: The names that `weights` learned, if their run did not save them.
-        overrides: Changes to the cfg, such as `{"net.max_batches": 2000}`.
-        adapt: Fit your own cfg's classes, filters and schedule to the data, in memory.
-        recipe: `"darknet"` or `"tuned"`. The default is the cfg's, and otherwise Darknet's.
-        tile: See large pictures in tiles: `"640x480"`, `(640, 480)`, `"auto"` or `"off"`.
-        tile_overlap: What neighbouring tiles have in common: a share, or a number of pixels.
-        seed: Fixes every random choice. The default is 0, or a resumed run's own.
+        recipe: `"darknet"` or `"tuned"`, in place of the cfg's.
+        seed: Fixes every random choice.
         clear: Start at iteration 0, whatever `weights` has seen.
         resume: Continue from the checkpoint in the output folder, if there is one.
         map: Score the validation list during training.
         map_every: Score at every multiple of this iteration. Implies `map`.
         patience: Stop after so many evaluations without a higher score. Implies `map`.
-        device: `"cpu"`, `"gpu"`, a number, a `jax.Device`, or a list of numbers or devices.
-        precision: `"float32"`, `"bfloat16"` or `"float16"`, for the convolutions. `"auto"` is a
-            resumed run's own, or else 16 bits on a GPU and float32 on a CPU.
-        loader: `"host"` or `"device"`: where images are augmented. `"auto"` is the host on a CPU.
-        together: How many mini-batches a device runs in one pass. The default is 1 on a CPU, and
-            otherwise as many as fit.
-        tf32: Let a GPU round float32 convolutions to TF32.
-        deterministic: Make a GPU give the same bytes for the same seed.
+        save_every: Save the last weights and the checkpoint every so many iterations.
+        subdivisions: In place of the cfg's. `"auto"` raises it until the run fits in memory.
+        memory_limit: The GiB that the step may use.
+        cache: The GiB for decoded images.
+        show_images: Save the first augmented batches with their boxes.
+        tensorboard: Write the metrics for TensorBoard too.
+        serve: Show the chart in a browser, at this port or `"HOST:PORT"`.
         progress: Show how far the run is. The default is to do so only in a notebook.
         callback: Called with a dict for each iteration and each evaluation, as in `Run.metrics`.
             If it raises, the run is saved and ends.
         compilation_cache: Keep the compiled steps on disk, so that a later run starts sooner: in
             this folder, or if it is True, where the commands keep theirs.
-
-    Raises:
-        InputError: A file or an argument is wrong, or the run has diverged.
+        together: Mini-batches that a device runs in one pass: 1 on a CPU, or as many as fit.
     """
-    arguments.check_range(0, LARGEST_INT, seed=seed)
-    arguments.check_range(1, LARGEST_INT, map_every=map_every, patience=patience, together=together)
-    compute = arguments.compute(device, precision, loader)
-    overrides = arguments.with_keys(overrides, recipe=recipe, tile=tile, tile_overlap=tile_overlap)
-    options = TrainingOptions(
-        sources=arguments.sources(
-            overrides, adapt, cfg=cfg, data=data, weights=weights, weights_names=weights_names
-        ),
-        compute=replace(compute, together=together, tf32=tf32, deterministic=deterministic),
-        backup=os.fspath(backup) if backup else None,
-        seed=seed,
-        clear=clear,
-        resume=resume,
-        map=map,
-        map_every=map_every,
-        patience=patience,
-    )
-    listener = Progress(in_a_notebook() if progress is None else progress, callback)
-    plan = plan_training(options, listener)
-    files = plan.files
-    try:
-        if plan.finished:
-            problem = f"this run is already finished, at iteration {plan.start.progress.iteration}"
-            fix = "to train again, raise max_batches or choose another folder"
-            listener.warn(Diagnostic(Location(str(files.folder)), problem, fix, "warning"))
-        else:
-            folder = None if isinstance(compilation_cache, bool) else Path(compilation_cache)
-            with caching(folder) if compilation_cache else contextlib.nullcontext():
-                files, request = loop.train(plan, arguments.machine(options.compute), listener)
-            request.check()
-    except Interrupted as stop:
-        signal.raise_signal(stop.number)
-        raise KeyboardInterrupt from None  # the caller's own handler has returned
-    best = files.weights("best") if files.weights("best").exists() else None
-    return Run(files.effective_cfg, files.weights("final"), best, read_rows(files.metrics))
+    asked = train_workflow.training_options(given(locals()))
+    listener = ProgressListener(in_a_notebook() if progress is None else progress, callback)
+    from yolojax.runtime.process import caching
+
+    folder = None if isinstance(compilation_cache, bool) else Path(compilation_cache)
+    with caching(folder) if compilation_cache else contextlib.nullcontext():
+        return train_workflow.train(asked, listener)
 
 
-@pointing_to_doctor
+@public
 def evaluate(
-    cfg: File | None,
-    data: File,
-    weights: File,
+    cfg: File | None = None,
+    data: File | None = None,
+    weights: File | None = None,
     *,
-    weights_names: File | None = None,
-    overrides: Overrides | None = None,
-    adapt: bool = False,
-    tile: Tile = None,
-    tile_overlap: float | None = None,
-    split: Literal["train", "valid", "test"] = "valid",
+    split: Split = "valid",
     iou_thresh: float = 0.5,
     thresh: float = 0.25,
     points: int = 0,
     top: int | None = None,
-    device: Devices = None,
-    precision: Precision = "float32",
-    tf32: bool = True,
+    coco: bool = False,
+    report: File | None = None,
+    review: File | None = None,
+    json: File | None = None,
+    **options: Unpack[RunArguments],
 ) -> Any:
-    """Score weights on the validation list, as `yolojax eval` does.
+    """Score weights as `yolojax eval` does. Gives a `Score`, or a classifier's `Accuracy`.
 
     Args:
-        cfg: The cfg that the weights were trained with, or None for an exported model.
+        cfg: The cfg that the weights were trained with. The default is the one their run saved.
         data: A Darknet `.data` file.
-        weights: A whole `.weights` file, or an exported `.onnx`.
-        weights_names: The names that `weights` learned, if their run did not save them.
-        overrides: Changes to the cfg, such as `{"net.width": 608}`.
-        adapt: Fit your own cfg's classes and filters to the data, in memory.
-        tile: See large pictures in tiles: `"640x480"`, `(640, 480)`, `"auto"` or `"off"`.
-        tile_overlap: What neighbouring tiles have in common: a share, or a number of pixels.
+        weights: A whole `.weights` file, or an exported `.onnx`. The default is the latest run's.
         split: The list of the `.data` file to score.
         iou_thresh: The IoU above which a detection is right.
         thresh: The score above which precision, recall and F1 count a detection.
         points: The number of recall points, such as 11 or 101, or 0 for the area under the curve.
         top: The k of a classifier's top-k accuracy. The default is the `.data` file's, or 5.
-        device: `"cpu"`, `"gpu"`, a number, a `jax.Device`, or a list of numbers or devices.
-        precision: `"float32"`, `"bfloat16"` or `"float16"`, for the convolutions.
-        tf32: Let a GPU round float32 convolutions to TF32.
-
-    Returns:
-        A detector's `Score`, with Darknet's mAP, or a classifier's `Accuracy`.
-
-    Raises:
-        InputError: A file or an argument is wrong.
+        coco: Add COCO's AP, as `Score.coco`.
+        report: A web page to write, with curves and mistakes.
+        review: A CSV to write, with the labels that are likely to be wrong or missing.
+        json: A file to write the results to, as the command does.
     """
-    arguments.check_range(0, 1, iou_thresh=iou_thresh, thresh=thresh)
-    arguments.check_range(1, LARGEST_INT, top=top)
-    arguments.check_range(2, 10**6, points=points or None)
-    overrides = arguments.with_keys(overrides, tile=tile, tile_overlap=tile_overlap)
-    sources = arguments.sources(
-        overrides, adapt, cfg=cfg, data=data, weights=weights, weights_names=weights_names
-    )
-    if is_onnx(sources.weights):
-        sources = without_cfg(sources, Logged())
-    elif not cfg:
-        raise refusal("cfg", "weights need their cfg", "pass the run's _effective.cfg")
-    evaluator, variables = load_evaluation(
-        Inputs(replace(sources, top=top), Logged(), runs_exports=True),
-        MapSettings(iou_thresh, thresh, points),
-        lambda: arguments.machine(replace(arguments.compute(device, precision), tf32=tf32)),
-        split,
-    )
-    return evaluator.evaluate(variables)
+    return evaluate_workflow.evaluate(evaluate_workflow.EvalOptions.of(given(locals())), Logged())
+
+
+@public
+def compare(
+    first: File,
+    second: File,
+    data: File | None = None,
+    *,
+    cfg: File | Sequence[File] | None = None,
+    split: Split = "valid",
+    iou_thresh: float = 0.5,
+    thresh: float | None = None,
+    report: File | None = None,
+    json: File | None = None,
+    **options: Unpack[RunArguments],
+) -> Comparison:
+    """Say whether the second model is better than the first, as `yolojax compare` does.
+
+    Args:
+        first: A `.weights` or `.onnx` file, or the folder of a run.
+        second: Another, such as the later one.
+        data: A Darknet `.data` file.
+        cfg: One for both models or one for each, if their runs did not save theirs. Likewise,
+            a list for `weights_names` has a file for each model.
+        split: The list of the `.data` file to score.
+        iou_thresh: The IoU above which a detection is right.
+        thresh: The score above which the page counts mistakes. The default is each model's best.
+        report: A web page to write, with the images that changed.
+        json: A file to write the results to, as the command does.
+    """
+    arguments = given(locals())
+    arguments |= {name: as_list(arguments.get(name)) for name in ("cfg", "weights_names")}
+    return compare_workflow.compare(arguments, Logged())
+
+
+@public
+def sweep(
+    cfg: File | Sequence[File] | None,
+    data: File,
+    out: File,
+    *,
+    grid: Mapping[str, Sequence[object]] | None = None,
+    search: File | None = None,
+    weights: File | None = None,
+    seeds: int | None = None,
+    trials: int | None = None,
+    minutes: float | None = None,
+    metric: Literal["map", "best_map", "top1", "best_top1", "val_loss"] | None = None,
+    prune: bool | None = None,
+    recipe: str | None = None,
+    seed: int = 0,
+    map_every: int | None = None,
+    clear: bool = False,
+    storage: str | None = None,
+    take_over: bool = False,
+    together: int | None = None,
+    **options: Unpack[RunArguments],
+) -> SweepResult:
+    """Train many settings and rank them, as `yolojax sweep` does. A second call goes on with it.
+
+    Args:
+        cfg: A cfg, or several to compare.
+        data: A Darknet `.data` file.
+        out: The sweep's folder, which workers can share.
+        grid: The values to try for each key, such as `{"net.learning_rate": [0.001, 0.002]}`.
+        search: A TOML file of choices, ranges and a budget.
+        weights: The weights that every trial starts from.
+        seeds: The number of trials for each setting.
+        trials: The most settings to try.
+        minutes: The training time to spend.
+        metric: What to rank by. The default is mAP, or a classifier's top-1 accuracy.
+        prune: Stop weak trials early.
+        recipe: `"darknet"` or `"tuned"`, in place of the cfg's.
+        seed: The first of the seeds.
+        map_every: Score at every multiple of this iteration.
+        clear: Start at iteration 0, whatever `weights` has seen.
+        storage: The URL of a database for Optuna, instead of a file in `out`.
+        take_over: Redo trials that were left unfinished in other folders.
+        together: Mini-batches that a device runs in one pass: 1 on a CPU, or as many as fit.
+    """
+    arguments = given(locals())
+    arguments |= {"cfg": as_list(arguments["cfg"]), "grid": []}
+    for key, values in (grid or {}).items():
+        if not isinstance(values, list | tuple | range):
+            raise refusal("grid", f"{key} has no list of values", "use a list, such as [1, 2]")
+        texts = (bracketed(as_text(value)) for value in values)
+        arguments["grid"].append(f"{key}={','.join(texts)}")
+    return sweep_workflow.sweep(arguments, Logged())
+
+
+@public
+def backbone(
+    source: File | Sequence[File],
+    cfg: File,
+    out: File,
+    *,
+    layers: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    seed: int | None = None,
+    recipe: str | None = None,
+    overrides: Overrides | None = None,
+    together: int | None = None,
+    **options: Unpack[BackboneArguments],
+) -> Path:
+    """Train a detector's first layers as `yolojax backbone` does. Gives the backbone's file.
+
+    Args:
+        source: A folder or a `.zip` with a folder for each class, or a list of several.
+        cfg: The detector's cfg.
+        out: The folder to write.
+        layers: How many layers to train. The default is all before the first head.
+        resume: Continue from the checkpoint in the output folder, if there is one.
+        overwrite: Replace the files of an earlier run in `out`.
+        seed: Fixes every random choice.
+        recipe: `"darknet"` or `"tuned"`, in place of the cfg's.
+        overrides: Changes to the cfg, such as `{"net.max_batches": 2000}`.
+        together: Mini-batches that a device runs in one pass: 1 on a CPU, or as many as fit.
+    """
+    return backbone_workflow.backbone(given(locals()), Logged())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from yolojax.cfg import checks
+from yolojax.cfg.migrations import migrate
 from yolojax.cfg.sections import Section, classifies, read_sections, render, sections_of_text
 from yolojax.diagnostics import Location, Problems, did_you_mean, excerpt
 from yolojax.spec.classifier import Ending
@@ -76,11 +77,13 @@ def read_cfg(path: str, problems: Problems | None = None) -> Cfg:
 
 def cfg_from_text(text: str, path: str) -> Cfg:
     """A cfg that is stored inside another file, such as a checkpoint."""
-    return build_cfg(path, sections_of_text(text, path, problems := Problems()), problems)
+    problems = Problems()
+    return build_cfg(path, sections_of_text(text, path, problems), problems)
 
 
 def build_cfg(path: str, sections: list[Section], problems: Problems) -> Cfg:
     """Raises with everything in `problems` if there is an error among them."""
+    migrate(sections[0])
     checks.repair(sections, problems)
     is_classifier = classifies(sections)
     parsed = [parse_section(section, problems, is_classifier) for section in sections]
@@ -155,7 +158,8 @@ def _same_value(text: str, neutral: str | None) -> bool:
 def _instantiate(owner: type, section: Section, problems: Problems) -> Any:
     values, whole = {}, True
     for key, field in fields_of(owner).items():
-        if entry := section.entries.get(key):
+        entry = section.entries.get(key)
+        if entry:
             try:
                 values[field.attribute] = field.parse(entry.value)
             except SpecError as error:

@@ -1,7 +1,11 @@
-"""What differs between two cfgs, such as a checkpoint's and the one that resumes it."""
+"""What differs between two cfgs, above all in the keys that say what a head's outputs mean."""
+
+from collections.abc import Collection
 
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.sections import Section
+from yolojax.spec.heads import Head
+from yolojax.spec.hyper import HeadHyper
 from yolojax.spec.keys import Field, fields_of
 from yolojax.spec.network import kind_of
 
@@ -37,3 +41,55 @@ def _values(cfg: Cfg) -> dict[str, tuple[str | None, object]]:
 def _meaning(section: Section, key: str, field: Field) -> object:
     text = section.value(key)
     return field.default if text is None else field.parse(text)
+
+
+def differing_keys(learned: Cfg, cfg: Cfg, heads: Collection[int]) -> list[str]:
+    """The keys by which any of `heads` would decode otherwise than it did under `learned`."""
+    then, now = _decodings(learned), _decodings(cfg)
+    keys = (
+        key
+        for index in heads
+        for key, value in now[index].items()
+        if index in then and then[index][key] != value
+    )
+    return list(dict.fromkeys(keys))
+
+
+def keep_decoding(learned: Cfg, cfg: Cfg, draft: list[Section], heads: Collection[int]) -> None:
+    """Write into `draft` the anchors and `scale_x_y` that `heads` had under `learned`.
+
+    `new_coords` is left alone, since the activation of the layer before would have to follow it.
+    """
+    then, now = _heads(learned), _heads(cfg)
+    for index in then.keys() & heads:
+        old, new = _anchor_keys(*then[index]), _anchor_keys(*now[index])
+        for key in old:
+            if old[key] != new[key]:
+                text = learned.sections[index + 1].value(key)
+                draft[index + 1].adjust(key, text or ",".join(f"{n:g}" for n in old[key]))
+
+
+def _heads(cfg: Cfg) -> dict[int, tuple[Head, HeadHyper]]:
+    pairs = zip(cfg.network.graph.heads.items(), cfg.network.hyper.heads, strict=True)
+    return {index: (head, numbers) for (index, head), numbers in pairs}
+
+
+def _anchor_keys(head: Head, numbers: HeadHyper) -> dict[str, tuple[float, ...]]:
+    return {
+        "anchors": numbers.anchors,
+        "num": (head.num,),
+        "mask": head.anchor_ids,
+        "scale_x_y": (getattr(numbers, "scale_x_y", 1),),
+    }
+
+
+def _decodings(cfg: Cfg) -> dict[int, dict[str, object]]:
+    return {
+        index: {
+            "anchors": [numbers.anchors[2 * each : 2 * each + 2] for each in head.anchor_ids],
+            "scale_x_y": getattr(numbers, "scale_x_y", 1),
+            "new_coords": getattr(head, "new_coords", False),
+            "softmax": getattr(head, "softmax", False),
+        }
+        for index, (head, numbers) in _heads(cfg).items()
+    }

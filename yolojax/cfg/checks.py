@@ -23,17 +23,18 @@ def repair(sections: list[Section], problems: Problems) -> None:
     """Rewrite values whose intent is clear, so that the effective cfg carries the repair too."""
     net = sections[0]
     for section, key in itertools.product(sections, SYNONYMS):
-        if ours := SYNONYMS[key].get((theirs := section.value(key) or "").lower()):
+        theirs = section.value(key) or ""
+        ours = SYNONYMS[key].get(theirs.lower())
+        if ours:
             problem = f"{key}={theirs} is read as {ours}, though Darknet would misread it"
             problems.warn(section.place(key), problem, f"write {ours}", f"synonym-{theirs}")
             section.entries[key] = Entry(ours, section.place(key))
     for key in ("saturation", "exposure"):
-        if (value := net.value(key)) and "0" in value and not value.strip("0."):
+        value = net.value(key)
+        if value and "0" in value and not value.strip("0."):
             problem = f"{key}=0 would blank the images, so it is read as 1, which is off"
             problems.warn(net.place(key), problem, f"set {key}=1")
             net.entries[key] = Entry("1", net.place(key))
-    if net.value("cutmix") not in (None, "0") and not classifies(sections):
-        problems.warn(net.place("cutmix"), "cutmix does nothing in a detector", "use mosaic=1")
     heads = [section for section in sections if section.name in HEAD_SECTIONS]
     limits = [head.value("max") or str(Sampling.max) for head in heads]
     if len(set(limits)) > 1:
@@ -54,6 +55,9 @@ def check_outline(sections: list[Section], problems: Problems) -> bool:
         problem = "there is no [yolo], [Gaussian_yolo] or [region] head, and no [softmax]"
         problems.error(sections[-1].where, problem, "use a whole detector or classifier cfg")
         return False
+    if sections[0].value("cutmix") not in (None, "0"):
+        where = sections[0].place("cutmix")
+        problems.warn(where, "cutmix does nothing in a detector", "use mosaic=1")
     strays = [section for section in sections if section.name in CLASSIFIER_SECTIONS]
     for section in strays:
         problem = f"[{section.name}] layers are not supported in a detector"
@@ -148,12 +152,8 @@ def network_stride(graph: Graph) -> int | None:
         nodes = graph.nodes(*_ROOMY)
     except LayerError:
         return None
-    return (
-        round(
-            _ROOMY[1] / min((n.shape.width for n in nodes if n.shape.width > 1), default=_ROOMY[1])
-        )
-        or 1
-    )
+    narrowest = min((n.shape.width for n in nodes if n.shape.width > 1), default=_ROOMY[1])
+    return round(_ROOMY[1] / narrowest) or 1
 
 
 def _lay_out(graph: Graph, size: Size, sections: list[Section], problems: Problems) -> list[Node]:

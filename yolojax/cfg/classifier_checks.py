@@ -49,7 +49,8 @@ def check_classifier(
 def check_cropping(network: Network, net: Section, problems: Problems) -> None:
     assert network.cropping
     _, largest = network.cropping.sides(network.batching.width)
-    if largest < (side := max(network.batching.size)):
+    side = max(network.batching.size)
+    if largest < side:
         problem = (
             f"images are scaled to at most {largest} pixels, so black borders will fill the rest of"
             f" the {side} in training, and not in scoring"

@@ -54,7 +54,9 @@ def read_edited_cfg(
 
 
 def with_overrides(cfg: Cfg, overrides: Sequence[str]) -> Cfg:
-    _apply_overrides(draft := cfg.draft(), overrides, problems := Problems())
+    draft = cfg.draft()
+    problems = Problems()
+    _apply_overrides(draft, overrides, problems)
     problems.raise_if_failed()
     return cfg.revised(draft)
 

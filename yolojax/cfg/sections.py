@@ -59,7 +59,8 @@ def parse_sections(
     for where, line in lines:
         _check_extent(where, line, len(sections))
         text = "".join(_COMMENT.sub("", line).split())
-        if header := _HEADER.fullmatch(text):
+        header = _HEADER.fullmatch(text)
+        if header:
             sections.append(Section(SECTION_ALIASES.get(header[1], header[1]), where))
         elif text and not sections:
             _refuse_start(where, text)

@@ -55,7 +55,8 @@ def _training_batch_line(cfg: Cfg) -> int | None:
 
 def check_schedule(schedule: Schedule, net: Section, problems: Problems) -> None:
     """Whether Darknet's keys for the rate and the moving average make sense together."""
-    if not (last := schedule.max_batches):
+    last = schedule.max_batches
+    if not last:
         return
     if schedule.learning_rate == 0:
         problems.error(net.place("learning_rate"), "learning_rate=0 learns nothing", "try 0.001")
@@ -92,7 +93,8 @@ def _check_steps(schedule: Schedule, net: Section, problems: Problems) -> None:
             f"there are {len(scales)} scales for {len(steps)} steps; the rest never change the rate"
         )
         problems.warn(net.place("scales"), problem, "give one scale per step")
-    if late := [f"{step:.0f}" for step in steps if step > last]:
+    late = [f"{step:.0f}" for step in steps if step > last]
+    if late:
         effect = "never drop" if len(late) == len(steps) else "not drop there"
         problem = f"steps {','.join(late)} lie beyond max_batches={last}, so the rate will {effect}"
         problems.warn(net.place("steps"), problem, usual)

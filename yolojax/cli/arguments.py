@@ -1,27 +1,25 @@
 """The flags that several commands share."""
 
 import argparse
-import itertools
 import math
-import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, get_args
 
-from yolojax.data.dataset import Tolerance
 from yolojax.diagnostics import InputError, did_you_mean, letters_of
 from yolojax.formats.kinds import Kind
 from yolojax.formats.outputs import prepare_output
-from yolojax.project.inputs import Sources
 from yolojax.recipes import RECIPES
-from yolojax.runtime.server import LOOPBACK, Address
+from yolojax.runtime.compute import Cluster, Loader
+from yolojax.runtime.server import Address, parse_address
 from yolojax.spec.keys import SpecError
+from yolojax.spec.settings import Precision
 from yolojax.spec.tiling import Tiling, read_tile
+from yolojax.workflows.arguments import LIMITS
 
 Number = TypeVar("Number", int, float)
 
-NET_FLAGS = ("recipe", "tile", "tile_overlap")  # each is short for --set net.KEY=VALUE
 
 # Other tools' flags: our own names for them, and those that are cfg keys here.
 _OUR_FLAGS = {
@@ -51,6 +49,16 @@ class Parser(argparse.ArgumentParser):
     def flags(self) -> list[str]:
         return list(self._option_string_actions)
 
+    def switch(self, flag: str, text: str) -> None:
+        self.add_argument(flag, action="store_true", help=text)
+
+    def option(self, flag: str, metavar: str, text: str, **more: Any) -> None:
+        """A flag that takes a value. A number gets the limits that Python's keyword has."""
+        name = flag.lstrip("-").replace("-", "_")
+        if name in LIMITS and "type" not in more:
+            more["type"] = limited(int if metavar in ("N", "K", "PIXELS") else float, name)
+        self.add_argument(flag, metavar=metavar, help=text, **more)
+
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         flags = self.flags
         for word in argv:
@@ -63,7 +71,8 @@ class Parser(argparse.ArgumentParser):
         name = letters_of(flag)
         if name in _CFG_KEYS and "--set" in self.flags:
             return "use " + " ".join(f"--set net.{key}=N" for key in _CFG_KEYS[name].split())
-        if ours := [each for each in _OUR_FLAGS.get(name, "").split() if each in self.flags]:
+        ours = [each for each in _OUR_FLAGS.get(name, "").split() if each in self.flags]
+        if ours:
             return f"use {ours[0]}"
         near = did_you_mean(flag, self.flags)
         # A whole word, such as --save or --name, is no slip for a flag that only starts with it.
@@ -81,7 +90,8 @@ def number(
 ) -> Callable[[str], Number]:
     def parse(text: str) -> Number:
         try:
-            if low <= (value := kind(text)) <= high and math.isfinite(value):
+            value = kind(text)
+            if low <= value <= high and math.isfinite(value):
                 return value
         except (ValueError, OverflowError):
             pass
@@ -93,24 +103,25 @@ def number(
     return parse
 
 
-COUNT, FRACTION, PERCENT = number(int, 1), number(float, 0, 1), number(float, 0, 100)
-SEED = number(int, 0, 2**31 - 1)
+COUNT, FRACTION = number(int, 1), number(float, 0, 1)
 
 
-def recall_points(text: str) -> int:
-    if (points := number(int, 0, 10**6)(text)) == 1:
-        raise argparse.ArgumentTypeError("use 0 for the area under the curve, or at least 2")
-    return points
+def limited(kind: Callable[[str], Number], name: str) -> Callable[[str], Number]:
+    return number(kind, *LIMITS[name])
 
 
 def address(text: str) -> Address:
-    """`PORT` on this machine alone, or `HOST:PORT`."""
-    match = re.fullmatch(
-        r"(?:([\w-]{1,63}(?:\.[\w-]{1,63})*):|\[([\w:.%]+)\]:)?(\d{1,5})", text, re.ASCII
-    )
-    if not match or int(match[3]) >= 2**16:
-        raise argparse.ArgumentTypeError(f"{text!r} is not PORT or HOST:PORT, with a port to 65535")
-    return Address(match[1] or match[2] or LOOPBACK, int(match[3]))
+    try:
+        return parse_address(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(error.diagnostics[0].problem) from None
+
+
+def count_or_auto(text: str) -> int | str:
+    try:
+        return text if text == "auto" else COUNT(text)
+    except argparse.ArgumentTypeError as error:
+        raise argparse.ArgumentTypeError(f"{error}, or auto") from None
 
 
 def output(kind: Kind) -> Callable[[str], Path]:
@@ -151,11 +162,7 @@ def add_sources(parser: Parser, *, required: Sequence[str] = ()) -> None:
 
 
 def add_adapt(parser: Parser) -> None:
-    parser.add_argument(
-        "--adapt",
-        action="store_true",
-        help="fit the cfg's classes, filters and schedule to the data, in memory",
-    )
+    parser.switch("--adapt", "fit the cfg's classes, filters and schedule to the data, in memory")
 
 
 def add_split(parser: Parser) -> None:
@@ -164,19 +171,7 @@ def add_split(parser: Parser) -> None:
 
 
 def add_iou_thresh(parser: Parser) -> None:
-    text = "IoU above which a detection is right (0.5)"
-    parser.add_argument("--iou-thresh", type=FRACTION, default=0.5, metavar="X", help=text)
-
-
-def add_json(parser: Parser, kind: Kind, text: str = "write the figures there too") -> None:
-    parser.add_argument("--json", type=output(kind), metavar="FILE", help=text)
-
-
-def check_distinct(parser: Parser, args: argparse.Namespace, *outputs: str) -> None:
-    given = [name for name in outputs if vars(args)[name]]
-    for first, second in itertools.combinations(given, 2):
-        if os.path.realpath(vars(args)[first]) == os.path.realpath(vars(args)[second]):
-            parser.error(f"--{first} and --{second} name the same file")
+    parser.option("--iou-thresh", "X", "IoU above which a detection is right (0.5)", default=0.5)
 
 
 def add_top(parser: Parser) -> None:
@@ -194,7 +189,12 @@ def add_overrides(parser: Parser) -> None:
         "change a cfg value; SECTION is net, yolo (every head), another section or a layer's number"
     )
     parser.add_argument(
-        "--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help=text
+        "--set",
+        dest="overrides",
+        action="append",
+        default=[],
+        metavar="SECTION.KEY=VALUE",
+        help=text,
     )
 
 
@@ -213,52 +213,73 @@ def add_tiling(parser: Parser) -> None:
 
 
 def add_tolerance(parser: Parser) -> None:
-    group = parser.add_argument_group("reading images and labels")
-    group.add_argument(
-        "--max-bad",
-        type=PERCENT,
-        default=5.0,
-        metavar="PERCENT",
-        help="unreadable images, or empty boxes, to allow (5)",
-    )
-    group.add_argument(
-        "--max-unlabelled",
-        type=PERCENT,
-        default=50.0,
-        metavar="PERCENT",
-        help="images without a label file to allow (50)",
-    )
-    group.add_argument(
-        "--drop-unknown-classes",
-        action="store_true",
-        help="drop boxes whose class id is out of range",
-    )
-    group.add_argument("--ignore-exif", action="store_true", help="do not apply EXIF rotation")
+    parser.option("--max-bad", "PERCENT", "unreadable images, or empty boxes, to allow (5)")
+    parser.option("--max-unlabelled", "PERCENT", "images without a label file to allow (50)")
+    parser.switch("--drop-unknown-classes", "drop boxes whose class id is out of range")
+    parser.switch("--ignore-exif", "do not apply EXIF rotation")
 
 
-def overrides_from(args: argparse.Namespace) -> tuple[str, ...]:
-    given = {key: vars(args).get(key) for key in NET_FLAGS}
-    keys = (f"net.{key}={value}" for key, value in given.items() if value is not None)
-    return (*keys, *vars(args).get("set", ()))
+def device_numbers(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]{1,4}(,[0-9]{1,4})*", "".join(text.split())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of device numbers, such as 0,1")
+    numbers = tuple(map(int, text.split(",")))
+    if len(set(numbers)) < len(numbers):
+        raise argparse.ArgumentTypeError(f"{text!r} names a device twice")
+    return numbers
 
 
-def sources_from(args: argparse.Namespace) -> Sources:
-    """A flag that the command lacks has its default."""
-    given = vars(args).get
-    tolerance = Tolerance(
-        given("max_bad", Tolerance.bad),
-        given("max_unlabelled", Tolerance.unlabelled),
-        given("drop_unknown_classes", False),
-        not given("ignore_exif"),
+def add_compute(parser: Parser, *, loads: bool = True, trains: bool = False) -> None:
+    parser.set_defaults(owns_process=True)
+    add = parser.add_argument_group("hardware").add_argument
+    add(
+        "--devices",
+        dest="device",
+        type=device_numbers,
+        metavar="0,1",
+        help="share the work among these (0)",
     )
-    return Sources(
-        given("cfg"),
-        given("data"),
-        given("weights"),
-        given("names"),
-        overrides_from(args),
-        given("adapt", False),
-        tolerance,
-        given("weights_names"),
-        top=given("top"),
+    add(
+        "--precision",
+        choices=("auto", *get_args(Precision)),
+        help="of the convolutions (auto: 16 bits to train on a GPU, and otherwise float32)",
     )
+    add(
+        "--workers",
+        type=limited(int, "workers"),
+        metavar="N",
+        help="loading threads (one per core)",
+    )
+    if loads:
+        text = "where images are resized and augmented (auto: on the device, unless it is a CPU)"
+        add("--loader", choices=("auto", *get_args(Loader)), help=text)
+    if trains:
+        text = "mini-batches that a device runs in one pass (auto: 1 on a CPU, or as many as fit)"
+        add("--together", type=count_or_auto, metavar="N|auto", help=text)
+    for flag, text in (
+        ("--tf32", "let a GPU round float32 convolutions to TF32 (on)"),
+        ("--deterministic", "make a GPU give the same bytes for the same seed (on)"),
+    ):
+        add(flag, action=argparse.BooleanOptionalAction, default=True, help=text)
+
+
+def add_cluster(parser: Parser) -> None:
+    add = parser.add_argument_group("several hosts (found without flags under srun)").add_argument
+    add("--coordinator", type=address, metavar="HOST:PORT", help="where process 0 listens")
+    add("--num-processes", type=COUNT, metavar="N", help="how many take part")
+    add("--process-id", type=number(int, 0), metavar="N", help="this one's number, from 0")
+
+
+def cluster_from(args: argparse.Namespace, parser: Parser) -> Cluster | None:
+    coordinator = args.coordinator and str(args.coordinator)
+    given = coordinator, args.num_processes, args.process_id
+    if args.num_processes == 1:
+        return None
+    if given[1:] == (None, None) and (slurm := Cluster.from_slurm()):
+        return Cluster(coordinator, slurm.processes, slurm.process_id)
+    if given == (None, None, None):
+        return None
+    if None in given:
+        parser.error("--coordinator, --num-processes and --process-id go together")
+    if args.process_id >= args.num_processes:
+        parser.error(f"--process-id counts from 0, so it must be below {args.num_processes}")
+    return Cluster(*given)

@@ -1,21 +1,25 @@
 """Darknet's own command line for classifiers, translated onto ours. No window ever opens."""
 
-import argparse
-import os
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from yolojax.cli import arguments, compute_flags, darknet_flags, train
+from yolojax.cli import arguments, darknet_flags
 from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
-from yolojax.cli.detector_runs import typed_paths
-from yolojax.display.darknet_lines import running_accuracy_line
-from yolojax.formats.datafile import spellings
-from yolojax.inference import loading
-from yolojax.project.inputs import Inputs
-from yolojax.runtime.signals import interruptible
-from yolojax.scoring.darknet_map import MapSettings, ScoredImage
+from yolojax.dataset.dataset import Dataset
+from yolojax.display.listener import running_accuracy_line
+from yolojax.inference.detections import darknet_lines
+from yolojax.inference.evaluator import Scorer
+from yolojax.inference.loading import LoadedModel, load_model
+from yolojax.metrics.darknet_map import MapSettings, ScoredImage
+from yolojax.project.data import read_scoring_sets
+from yolojax.project.model import read_inputs
+from yolojax.project.sources import Reading
+from yolojax.runtime.startup import starter
+from yolojax.signals import interruptible
+from yolojax.tasks import CLASSIFICATION
+from yolojax.workflows.arguments import compute_from, sources_from
+from yolojax.workflows.train import train
 
 # How many of DATA, CFG and WEIGHTS each command needs.
 _NEEDED = {"train": 2, "valid": 3, "predict": 3}
@@ -33,54 +37,43 @@ def build_parser() -> Parser:
 
 
 def run(argv: Sequence[str], console: Console) -> int:
-    args = darknet_flags.parse(parser := build_parser(), argv)
+    parser = build_parser()
+    args = darknet_flags.parse(parser, argv)
     darknet_flags.check_command(parser, args, _NEEDED)
     darknet_flags.prepare(args, console)
-    sources = replace(arguments.sources_from(args), kind="classifier")
+    sources = sources_from(vars(args), task=CLASSIFICATION)
     if args.command == "train":
-        options = darknet_flags.training_options(args, parser, sources)
-        train.start(replace(options, map=args.topk, map_epochs=_EPOCHS_PER_SCORE), console)
+        options = darknet_flags.darknet_options(args, parser, sources)
+        train(replace(options, map=args.topk, map_epochs=_EPOCHS_PER_SCORE), console)
         return 0
-    inputs = Inputs(sources, console)
-    if not (args.top or inputs.has("top")):
-        inputs.top = 1
-    return (_valid if args.command == "valid" else _predict)(args, inputs, console)
+    reading = Reading(console)
+    data, files = read_inputs(sources, reading)
+    if files and not (args.top or data.has("top")):
+        files = replace(files, top=1)
+    valid = read_scoring_sets(data, None, reading)[0] if args.command == "valid" else None
+    model = load_model(files, reading, starter(compute_from(vars(args)), console))
+    if valid:
+        _valid(
+            model.scorer((valid, None), MapSettings(), sources.tolerance.bad), valid, model, console
+        )
+        return 0
+    pipeline = darknet_flags.open_pipeline(args, model, model.default_thresh)
+    height, width = model.files.network.batching.size
+    with interruptible():
+        for found, took in darknet_flags.timed_results(pipeline, args.source, console):
+            console.say("\n".join([f"{width} {height}", took, *darknet_lines(found)]))
+    return 1 if pipeline.unreadable else 0
 
 
-def _valid(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
-    start = compute_flags.starter(compute_flags.compute_from(args), console)
-    evaluator, variables = loading.load_evaluation(inputs, MapSettings(), start)
-    images = first = within = 0
+def _valid(scorer: Scorer, valid: Dataset, model: LoadedModel, console: Console) -> None:
+    images, first, within, top = 0, 0, 0, model.files.top
 
     def observe(image: ScoredImage) -> None:
         nonlocal images, first, within
         hits = image.matches["hit"]
-        first, within = first + int(hits[:1].sum()), within + int(hits[: inputs.top].sum())
-        console.say(running_accuracy_line(images, first, within, inputs.top))
+        first, within = first + int(hits[:1].sum()), within + int(hits[:top].sum())
+        console.say(running_accuracy_line(images, first, within, top))
         images += 1
 
     console.say(" TOP calculation...\n")
-    evaluator.evaluate(variables, range(len(evaluator.valid)), [observe])
-    return 0
-
-
-def _predict(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
-    start = compute_flags.starter(compute_flags.compute_from(args), console)
-    least = loading.usual_threshold(inputs)
-    classification = loading.load_detection(inputs, start, least, batched=False)
-    height, width = classification.predictor.forward.network.batching.size
-    began = time.perf_counter()
-
-    def timed() -> Iterator[str]:
-        nonlocal began
-        for path in [args.source] if args.source else typed_paths(console):
-            began = time.perf_counter()
-            yield next(filter(os.path.exists, spellings(path)), path)
-
-    with interruptible():
-        for path, pixels, found in classification.in_images(timed()):
-            took = f"{path}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds."
-            console.say(
-                "\n".join([f"{width} {height}", took, *classification.lines(found, pixels)])
-            )
-    return 1 if classification.unreadable else 0
+    scorer(range(len(valid)), [observe])

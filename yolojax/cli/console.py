@@ -16,10 +16,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, Task, TaskID,
 from rich.text import Text
 
 from yolojax.diagnostics import Diagnostic, InputError
-from yolojax.display.darknet_lines import IterationFigures, iteration_line, score_lines
-from yolojax.display.listener import Listener
+from yolojax.display.listener import IterationFigures, Listener, iteration_line
 from yolojax.formats import kinds, outputs
-from yolojax.scoring.measures import AnyScore, headline_of
+from yolojax.metrics.accuracy import AnyScore
 
 _SECONDS_BEFORE_A_BAR = 1.0
 _SECONDS_PER_PIPED_NOTE = 10.0
@@ -97,10 +96,9 @@ class Console(Listener):
     def warn(self, diagnostic: Diagnostic) -> None:
         self.note(str(diagnostic))
 
-    def score(self, score: AnyScore, names: Sequence[str]) -> None:
-        measure, value = headline_of(score)
-        self._headline = f"  {measure.name} {value:.3f}"
-        self.say("\n".join(score_lines(score, names)))
+    def score(self, score: AnyScore) -> None:
+        self._headline = f"  {score.measure.name} {score.headline:.3f}"
+        self.say("\n".join(score.lines()))
         if score.loss is not None:
             self.say(f" validation loss = {score.loss:f}")
         if self._shown:
@@ -162,7 +160,8 @@ class Console(Listener):
             self._close_bars()
 
     def _write(self, text: str, stream: TextIO) -> None:
-        self._copy(text := self.as_shown(text))
+        text = self.as_shown(text)
+        self._copy(text)
         if self._bars and stream.isatty():
             printable = _CONTROL.sub("?", text).encode(errors="backslashreplace").decode()
             with contextlib.suppress(OSError, UnicodeError):
@@ -190,13 +189,3 @@ class Console(Listener):
             with contextlib.suppress(OSError):
                 self._bars.stop()
             self._bars = None
-
-
-class WarningsOnly(Listener):
-    """For every process of a run but the first, since a job's output often lands in one file."""
-
-    def __init__(self, console: Console) -> None:
-        self._console = console
-
-    def warn(self, diagnostic: Diagnostic) -> None:
-        self._console.warn(diagnostic)

@@ -1,19 +1,28 @@
 """What Darknet's `detector` and `classifier` commands have in common."""
 
 import argparse
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from yolojax.cli import arguments, compute_flags
+from yolojax.cli import arguments
+from yolojax.cli import arguments as compute_flags
 from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
 from yolojax.diagnostics import Diagnostic, Location, did_you_mean, letters_of
 from yolojax.formats import kinds
-from yolojax.project.inputs import Sources
+from yolojax.formats.datafile import spellings
+from yolojax.inference.detections import Detections
+from yolojax.inference.loading import LoadedModel
+from yolojax.inference.pipeline import Pipeline
+from yolojax.project.sources import Sources
 from yolojax.runtime.server import Address
 from yolojax.training.options import TrainingOptions
+from yolojax.workflows.train import training_options
 
 INERT = "accepted; changes nothing"
 
@@ -58,7 +67,7 @@ def add_shared(parser: Parser, commands: Mapping[str, int]) -> None:
     for flag in _INERT_SWITCHES:
         add(flag, action="store_true", help=INERT)
     add("-chart", metavar="X", help=INERT)
-    add("--seed", type=arguments.SEED, metavar="N", help="as in `yolojax train`")
+    add("--seed", type=arguments.limited(int, "seed"), metavar="N", help="as in `yolojax train`")
     add("--resume", action="store_true", help="as in `yolojax train`")
     add("--backup", metavar="DIR", help="as in `yolojax train`")
     arguments.add_recipe(parser)
@@ -99,25 +108,68 @@ def prepare(args: argparse.Namespace, console: Console, servers: Sequence[str] =
     if args.nogpu or args.i == ():
         os.environ["JAX_PLATFORMS"] = "cpu"
     else:
-        args.devices = args.devices or args.i
+        args.device = args.device or args.i
     for flag in servers if args.command == "train" else (*servers, "-mjpeg_port"):
         if vars(args)[flag[1:]]:
             problem = "nothing is served or sent"
             console.warn(Diagnostic(Location(flag), problem, severity="warning"))
 
 
-def training_options(args: argparse.Namespace, parser: Parser, sources: Sources) -> TrainingOptions:
+def darknet_options(args: argparse.Namespace, parser: Parser, sources: Sources) -> TrainingOptions:
     stem = Path(args.cfg).name.partition(".")[0] or Path(args.cfg).stem
-    return TrainingOptions(
+    return training_options(
+        vars(args) | {"cluster": arguments.cluster_from(args, parser)},
         sources=sources,
-        compute=compute_flags.compute_from(args, compute_flags.cluster_from(args, parser)),
-        backup=args.backup,
         stem=stem,
-        seed=args.seed,
         number_every=args.saveweights,
-        clear=args.clear,
-        resume=args.resume,
         serve=args.mjpeg_port,
         show_images=args.show_imgs,
         chart_copies=(Path("chart.png"), Path(f"chart_{stem}.png")),
     )
+
+
+def open_pipeline(
+    args: argparse.Namespace,
+    model: LoadedModel,
+    threshold: float,
+    overlap: float | None = None,
+    *,
+    batched: bool = False,
+) -> Pipeline:
+    files, skipped = model.files, vars(args).get("skipclasses", [])
+    wanted = [n for n in range(len(files.names)) if not any(n in span for span in skipped)]
+    predictor = model.predictor(files.network, threshold, overlap, batched)
+    return Pipeline(
+        predictor, files.names, model.listener, not args.ignore_exif, wanted, files.top, []
+    )
+
+
+def timed_results(
+    pipeline: Pipeline, source: str | None, console: Console
+) -> Iterator[tuple[Detections, str]]:
+    """Of one image, or of each path that is typed, with Darknet's line on the time that it took."""
+    began = time.perf_counter()
+
+    def paths() -> Iterator[str]:
+        nonlocal began
+        for path in [source] if source else _typed_paths(console):
+            began = time.perf_counter()
+            yield next(filter(os.path.exists, spellings(path)), path)
+
+    for found in pipeline.in_images(paths()):
+        took = 1000 * (time.perf_counter() - began)
+        yield found, f"{found.path}: Predicted in {took:f} milli-seconds."
+
+
+def _typed_paths(console: Console) -> Iterator[str]:
+    while True:
+        if sys.stdin.isatty():
+            console.note("Enter Image Path: ")
+        line = ""
+        with contextlib.suppress(KeyboardInterrupt):  # how people leave Darknet's prompt
+            line = os.fsdecode(sys.stdin.buffer.readline())
+        if not line:
+            return
+        path = line.rstrip("\r\n").removeprefix("\ufeff")
+        if path:
+            yield path

@@ -9,18 +9,22 @@ from pathlib import Path
 
 import numpy as np
 
-from yolojax.cli import anchors, arguments, compute_flags, darknet_flags, detector_runs, train
-from yolojax.cli import eval as evaluation
+from yolojax.cli import anchors, arguments, darknet_flags, detector_runs
 from yolojax.cli.arguments import COUNT, FRACTION, Parser
 from yolojax.cli.console import Console
-from yolojax.data.anchors import average_iou, box_sizes
+from yolojax.dataset.anchors import average_iou, box_sizes
 from yolojax.diagnostics import Diagnostic, Location
 from yolojax.formats import coco, kinds
-from yolojax.formats.class_names import are_numbered
+from yolojax.formats.classes import are_numbered
 from yolojax.formats.outputs import prepare_output, write_text
-from yolojax.project.inputs import Inputs, Sources
-from yolojax.scoring.darknet_map import MapSettings
+from yolojax.metrics.darknet_map import MapSettings
+from yolojax.project.sources import Sources
 from yolojax.spec.tiling import Resolution
+from yolojax.tasks import DETECTION
+from yolojax.workflows.arguments import compute_from, sources_from
+from yolojax.workflows.detect import load_detector
+from yolojax.workflows.evaluate import EvalOptions, evaluate
+from yolojax.workflows.train import train
 
 # How many of DATA, CFG and WEIGHTS each command needs.
 _NEEDED = {"train": 2, "map": 3, "test": 3, "valid": 3, "calc_anchors": 1, "demo": 3}
@@ -47,7 +51,7 @@ def build_parser() -> Parser:
     add("-nms", type=arguments.number(float, 0.01, 1), metavar="X")
     add("-skipclasses", type=_classes, default=[], metavar="2,5-8")
     add("-iou_thresh", type=FRACTION, default=0.5, metavar="X")
-    add("-points", type=arguments.recall_points, default=0, metavar="N")
+    add("-points", type=arguments.limited(int, "points"), default=0, metavar="N")
     add("-mAP_epochs", type=arguments.number(int, 0), default=4, metavar="N")
     add("-num_of_clusters", type=anchors.ANCHOR_COUNT, default=5, metavar="N")
     add("-width", type=COUNT, metavar="PIXELS")
@@ -73,26 +77,22 @@ def run(argv: Sequence[str], console: Console) -> int:
     if args.command == "calc_anchors" and not (args.width and args.height):
         parser.error("calc_anchors needs -width and -height")
     sources = _prepare(args, console)
-    settings = MapSettings(args.iou_thresh, args.thresh, args.points)
+    compute = compute_from(vars(args))
     match args.command:
         case "train":
-            options = replace(
-                darknet_flags.training_options(args, parser, sources),
-                map=args.map,
-                map_epochs=args.mAP_epochs,
-                map_settings=replace(settings, points=0),
-            )
-            train.start(options, console)
+            options = darknet_flags.darknet_options(args, parser, sources)
+            settings = MapSettings(args.iou_thresh, args.thresh)
+            train(replace(options, map_epochs=args.mAP_epochs, map_settings=settings), console)
         case "map":
-            evaluation.evaluate(sources, settings, compute_flags.compute_from(args), console)
+            evaluate(replace(EvalOptions.of(vars(args)), sources=sources), console)
         case "calc_anchors":
-            _calc_anchors(args, Inputs(replace(sources, cfg=None), console), console)
+            _calc_anchors(args, replace(sources, cfg=None), console)
         case "test":
-            return detector_runs.test(args, Inputs(sources, console), console)
+            return detector_runs.test(args, load_detector(sources, compute, console)[0], console)
         case "valid":
-            return detector_runs.valid(args, Inputs(sources, console), console)
+            return detector_runs.valid(args, sources, console)
         case "demo":
-            return detector_runs.demo(args, Inputs(sources, console), console)
+            return detector_runs.demo(args, load_detector(sources, compute, console)[0], console)
     return 0
 
 
@@ -106,10 +106,11 @@ def run_positional_detect(argv: Sequence[str], console: Console) -> int:
     if not (args.weights and args.cfg.lower().endswith(".cfg")):
         parser.error("the form is: detect CFG WEIGHTS IMAGE")
     sources = _prepare(args, console)
-    inputs = Inputs(sources if os.path.isfile(args.data) else replace(sources, data=None), console)
-    if are_numbered(inputs.names) and inputs.classes == len(coco.NAMES):
-        inputs.names = list(coco.NAMES)
-    return detector_runs.test(args, inputs, console)
+    sources = sources if os.path.isfile(args.data) else replace(sources, data=None)
+    model, _ = load_detector(sources, compute_from(vars(args)), console)
+    if are_numbered(model.files.names) and len(model.files.names) == len(coco.NAMES):
+        model = replace(model, files=replace(model.files, names=list(coco.NAMES)))
+    return detector_runs.test(args, model, console)
 
 
 def _prepare(args: argparse.Namespace, console: Console) -> Sources:
@@ -121,14 +122,12 @@ def _prepare(args: argparse.Namespace, console: Console) -> Sources:
     if args.out and args.command == "test":
         prepare_output(Path(args.out), kinds.DETECTIONS)
     if args.letter_box and args.command in ("test", "demo"):
-        args.set.append("net.letter_box=1")
-    return replace(arguments.sources_from(args), kind="detector")
+        args.overrides.append("net.letter_box=1")
+    return sources_from(vars(args), task=DETECTION)
 
 
-def _calc_anchors(args: argparse.Namespace, inputs: Inputs, console: Console) -> None:
-    dataset = inputs.dataset("train", training=True)
-    inputs.conclude()
-    assert dataset
+def _calc_anchors(args: argparse.Namespace, sources: Sources, console: Console) -> None:
+    dataset, _, classes = anchors.training_boxes(sources, console)
     sizes = box_sizes(dataset, Resolution((args.height, args.width)), letter_box=False)
     found = anchors.fitted(sizes, args.num_of_clusters, args.seed or 0, dataset.source)
     # A width this small is a count of grid cells, for [region].
@@ -136,7 +135,7 @@ def _calc_anchors(args: argparse.Namespace, inputs: Inputs, console: Console) ->
         ("{:3.0f},{:3.0f}", found.clip(1)) if args.width > 32 else ("{:2.4f},{:2.4f}", found)
     )
     listed = ", ".join(pair.format(*anchor) for anchor in found)
-    counts = np.bincount(dataset.labels(), minlength=inputs.classes or 0)
+    counts = np.bincount(dataset.labels(), minlength=classes)
     counters = "counters_per_class = " + ", ".join(map(str, counts))
     write_text(Path("anchors.txt"), listed, kinds.PLAIN)
     write_text(Path("counters_per_class.txt"), counters, kinds.PLAIN)

@@ -2,155 +2,109 @@
 
 import argparse
 import contextlib
-import os
-import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from yolojax.cli.compute_flags import compute_from, starter
 from yolojax.cli.console import Console
-from yolojax.data.label_paths import LabelFinder
-from yolojax.data.video import Video
+from yolojax.cli.darknet_flags import open_pipeline, timed_results
+from yolojax.dataset.paths import LabelFinder
 from yolojax.diagnostics import Problems
-from yolojax.display.draw import draw_detections, write_picture
+from yolojax.display.draw import write_picture
 from yolojax.formats import kinds
-from yolojax.formats.datafile import spellings
 from yolojax.formats.outputs import write_text
-from yolojax.inference import loading, results
-from yolojax.inference.video_writing import video_writer
-from yolojax.project.inputs import Inputs
-from yolojax.runtime.signals import interruptible
-from yolojax.scoring.darknet_map import NMS_THRESHOLD
-from yolojax.scoring.nms import Detections
-
-if TYPE_CHECKING:
-    from yolojax.inference.detection import Detection
+from yolojax.inference.detections import darknet_lines, darknet_record
+from yolojax.inference.loading import LoadedModel, load_model
+from yolojax.inference.result_files import (
+    json_array,
+    label_text,
+    write_coco_results,
+    write_voc_results,
+)
+from yolojax.media.video import Video
+from yolojax.media.video_writer import video_writer
+from yolojax.metrics.nms import ScoredBoxes
+from yolojax.project.data import read_split
+from yolojax.project.model import read_inputs
+from yolojax.project.sources import Reading, Sources
+from yolojax.runtime.startup import starter
+from yolojax.signals import interruptible
+from yolojax.workflows.arguments import compute_from
 
 _VALID_THRESHOLD, _VALID_OVERLAP = 0.001, 0.6
 
 
-def _load(
-    args: argparse.Namespace,
-    inputs: Inputs,
-    console: Console,
-    threshold: float,
-    overlap: float = NMS_THRESHOLD,
-    *,
-    batched: bool,
-) -> "Detection":
-    start = starter(compute_from(args), console)
-    detection = loading.load_detection(
-        inputs, start, threshold, batched=batched, most_overlap=args.nms or overlap
-    )
-    labels = range(len(detection.names))
-    detection.skipped = [label for label in labels if any(label in s for s in args.skipclasses)]
-    return detection
-
-
-def test(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
-    detection = _load(args, inputs, console, args.thresh, batched=False)
-    names, paths = detection.names, [args.source] if args.source else typed_paths(console)
-    began = time.perf_counter()
-
-    def timed() -> Iterator[str]:
-        nonlocal began
-        for path in paths:
-            began = time.perf_counter()
-            yield next(filter(os.path.exists, spellings(path)), path)
-
+def test(args: argparse.Namespace, model: LoadedModel, console: Console) -> int:
+    pipeline = open_pipeline(args, model, args.thresh, args.nms)
     with interruptible(), contextlib.ExitStack() as outputs:
-        record = args.out and outputs.enter_context(
-            results.json_array(Path(args.out), kinds.DETECTIONS)
-        )
-        for number, (path, pixels, found) in enumerate(detection.in_images(timed()), 1):
-            took = f"{path}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds."
-            console.say(
-                "\n".join(
-                    [
-                        took,
-                        *results.detection_lines(found, names, pixels.shape[:2], args.ext_output),
-                    ]
-                )
-            )
-            write_picture(Path("predictions.jpg"), draw_detections(pixels, found, names))
-            if record:
-                record(results.frame_record(number, path, found, names))
+        add = args.out and outputs.enter_context(json_array(Path(args.out), kinds.DETECTIONS))
+        for number, (found, took) in enumerate(timed_results(pipeline, args.source, console), 1):
+            console.say("\n".join([took, *darknet_lines(found, args.ext_output)]))
+            write_picture(Path("predictions.jpg"), found.plot())
+            if add:
+                add(darknet_record(found, number))
             if args.save_labels:
-                _replace_labels(path, found)
-    return 1 if detection.unreadable else 0
+                _replace_labels(str(found.path), found.rows)
+    return 1 if pipeline.unreadable else 0
 
 
-def typed_paths(console: Console) -> Iterator[str]:
-    while True:
-        if sys.stdin.isatty():
-            console.note("Enter Image Path: ")
-        line = ""
-        with contextlib.suppress(KeyboardInterrupt):  # how people leave Darknet's prompt
-            line = os.fsdecode(sys.stdin.buffer.readline())
-        if not line:
-            return
-        if path := line.rstrip("\r\n").removeprefix("\ufeff"):
-            yield path
-
-
-def _replace_labels(image: str, found: Detections) -> None:
-    if path := LabelFinder(Problems()).destination(image):
+def _replace_labels(image: str, found: ScoredBoxes) -> None:
+    path = LabelFinder(Problems()).destination(image)
+    if path:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, results.label_text(found), kinds.PLAIN)
+        write_text(path, label_text(found), kinds.PLAIN)
 
 
-def valid(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
-    dataset, data = inputs.dataset("valid", labelled=False), inputs.data
-    folder = data.folder("results", Path("results"), inputs.problems) if data else Path()
-    form = (data.plain("eval") if data else None) or "voc"
-    if data and form not in ("voc", "coco"):
-        inputs.problems.error(
-            data.entries["eval"].where, f"eval = {form} is not supported", "use voc or coco"
-        )
-    detection = _load(args, inputs, console, _VALID_THRESHOLD, _VALID_OVERLAP, batched=True)
+def valid(args: argparse.Namespace, sources: Sources, console: Console) -> int:
+    reading = Reading(console)
+    data, files = read_inputs(sources, reading)
+    dataset, file = read_split(data, "valid", None, reading, labelled=False), data.file
+    folder = file.folder("results", Path("results"), reading.problems) if file else Path()
+    form = (file.plain("eval") if file else None) or "voc"
+    if file and form not in ("voc", "coco"):
+        problem = f"eval = {form} is not supported"
+        reading.problems.error(file.entries["eval"].where, problem, "use voc or coco")
+    model = load_model(files, reading, starter(compute_from(vars(args)), console))
     assert dataset
+    overlap = args.nms or _VALID_OVERLAP
+    pipeline = open_pipeline(args, model, _VALID_THRESHOLD, overlap, batched=True)
+    numbers = console.track(range(len(dataset)), "Detecting")
+    results = pipeline.in_images(dataset.images[number] for number in numbers)
     folder.mkdir(parents=True, exist_ok=True)
     if form == "coco":
-        detection.write_coco_results(dataset, folder / f"{args.out or 'coco_results'}.json")
+        write_coco_results(folder / f"{args.out or 'coco_results'}.json", results)
     else:
-        detection.write_voc_results(dataset, folder, args.out or "comp4_det_test_")
+        write_voc_results(folder, args.out or "comp4_det_test_", pipeline.names, results)
     console.note(f"The results are in {folder}")
-    return 1 if detection.unreadable else 0
+    return 1 if pipeline.unreadable else 0
 
 
-def demo(args: argparse.Namespace, inputs: Inputs, console: Console) -> int:
-    inputs.problems.raise_if_failed()
-    video = Video(args.source or args.c)
-    detection = _load(args, inputs, console, args.thresh, batched=False)
+def demo(args: argparse.Namespace, model: LoadedModel, console: Console) -> int:
+    video, json = Video(args.source or args.c), args.json_file_output
+    pipeline = open_pipeline(args, model, args.thresh, args.nms)
     # Ctrl-C is the only end that a camera has.
     ending = contextlib.nullcontext() if video.is_file else contextlib.suppress(KeyboardInterrupt)
     with interruptible(), ending, contextlib.ExitStack() as outputs:
-        record = args.json_file_output and outputs.enter_context(
-            results.json_array(args.json_file_output, kinds.DETECTIONS)
-        )
+        add = json and outputs.enter_context(json_array(json, kinds.DETECTIONS))
         write = args.out_filename and outputs.enter_context(video_writer(args.out_filename, video))
         began = latest = time.perf_counter()
-        for number, (name, pixels, found) in enumerate(detection.in_video(video), 1):
+        for number, found in enumerate(pipeline.in_video(video), 1):
             before, latest = latest, time.perf_counter()
-            lines = results.detection_lines(
-                found, detection.names, pixels.shape[:2], args.ext_output
-            )
             rates = f"FPS:{1 / (latest - before):.1f} \t AVG_FPS:{number / (latest - began):.1f}"
-            console.say("\n".join(["Objects:", "", *lines, "", rates]))
-            if (write or args.prefix) and not args.dontdraw_bbox:
-                pixels = np.asarray(draw_detections(pixels, found, detection.names))
+            console.say(
+                "\n".join(["Objects:", "", *darknet_lines(found, args.ext_output), "", rates])
+            )
+            draws = (write or args.prefix) and not args.dontdraw_bbox
+            pixels = np.asarray(found.plot() if draws else found.image)
             if write:
                 write(pixels)
             if args.prefix:
                 write_picture(Path(f"{args.prefix}_{number:08d}.jpg"), Image.fromarray(pixels))
-            if record:
-                record(results.frame_record(number, name, found, detection.names))
+            if add:
+                add(darknet_record(found, number))
             if args.time_limit_sec and latest - began > args.time_limit_sec:
                 break
     console.say("Stream closed.")
-    return 1 if detection.unreadable else 0
+    return 1 if pipeline.unreadable else 0

@@ -3,27 +3,26 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from yolojax.cli import compute_flags
+from yolojax.cli import arguments
 from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
-from yolojax.display.listener import Listener
+from yolojax.workflows.arguments import compute_from
 
 if TYPE_CHECKING:
-    from yolojax.training.doctor import DoctorReport
+    from yolojax.workflows.doctor import DoctorReport
 
 
 def build_parser() -> Parser:
     parser = Parser("yolojax doctor", __doc__)
-    compute_flags.add_compute(parser, trains=True)
+    arguments.add_compute(parser, trains=True)
     return parser
 
 
 def run(argv: Sequence[str], console: Console) -> int:
-    compute = compute_flags.compute_from(build_parser().parse(argv))
-    from yolojax.training.doctor import doctor
+    compute = compute_from(vars(build_parser().parse(argv)))
+    from yolojax.workflows.doctor import doctor
 
-    # The report says all that starting JAX would.
-    report = doctor(compute, compute_flags.starter(compute, Listener(), training=True), console)
+    report = doctor(compute, console)
     console.say("\n".join(_lines(report)))
     return 0 if report.passed else 1
 

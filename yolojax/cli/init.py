@@ -1,76 +1,57 @@
 """Turn a labelled data set into Darknet's files and a fitted cfg, ready to train."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 
 from yolojax.cli import arguments
 from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
-from yolojax.importing.formats import FORMATS
-from yolojax.importing.making import DEFAULT_CFG, DEFAULT_CLASSIFIER, InitOptions, make_project
-from yolojax.importing.reading import ImportOptions
+from yolojax.importers.formats import FORMATS
+from yolojax.workflows.init import InitOptions, init_project
 
 
 def build_parser() -> Parser:
     parser = Parser("yolojax init", __doc__)
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "source",
         nargs="+",
         metavar="SOURCE",
         help="a folder or .zip of a data set, or its .json, .xml, .csv, .yaml or .data",
     )
-    add("--out", required=True, metavar="DIR", help="the folder to write")
-    add("--add", action="store_true", help="extend the project in DIR, keeping its ids and split")
-    add(
+    parser.option("--out", "DIR", "the folder to write", required=True)
+    parser.switch("--add", "extend the project in DIR, keeping its ids and split")
+    parser.option(
         "--cfg",
-        metavar="FILE",
-        help=f"the cfg to fit ({DEFAULT_CFG}, {DEFAULT_CLASSIFIER}, or the project's under --add)",
+        "FILE",
+        "the cfg to fit (yolov4-tiny.cfg, small-classifier.cfg, or the project's under --add)",
     )
     arguments.add_overrides(parser)
     arguments.add_tiling(parser)
-    add("--images", metavar="DIR", help="the images' folder, if it is not within SOURCE")
-    add("--names", metavar="FILE", help="the class names, one per line, in the order wanted")
-    add("--format", choices=FORMATS, help="which labels to read, if SOURCE holds several kinds")
-    add(
+    parser.option("--images", "DIR", "the images' folder, if it is not within SOURCE")
+    parser.option("--names", "FILE", "the class names, one per line, in the order wanted")
+    parser.add_argument(
+        "--format", choices=FORMATS, help="which labels to read, if SOURCE holds several kinds"
+    )
+    parser.option(
         "--valid-percent",
-        type=arguments.number(float, 0, 90),
+        "PERCENT",
+        "the images to hold out, if the data set has no split (20)",
         default=20.0,
-        metavar="PERCENT",
-        help="the images to hold out, if the data set has no split (20)",
     )
-    add("--seed", type=arguments.SEED, default=0, metavar="N", help="fixes split and anchors (0)")
-    add("--keep-anchors", action="store_true", help="leave the cfg's anchors as they are")
-    add(
-        "--keep-difficult", action="store_true", help="use difficult and crowd boxes like any other"
-    )
-    add(
+    parser.option("--seed", "N", "fixes split and anchors (0)", default=0)
+    parser.switch("--keep-anchors", "leave the cfg's anchors as they are")
+    parser.switch("--keep-difficult", "use difficult and crowd boxes like any other")
+    parser.add_argument(
         "--sizes-from",
         choices=("images", "labels"),
         help="the size that boxes are measured against, where the two disagree",
     )
-    add("--copy-images", action="store_true", help="copy the images, instead of linking to them")
-    add("--overwrite", action="store_true", help="replace the files of an earlier init in DIR")
+    parser.switch("--copy-images", "copy the images, instead of linking to them")
+    parser.switch("--overwrite", "replace the files of an earlier init in DIR")
     arguments.add_tolerance(parser)
     return parser
 
 
 def run(argv: Sequence[str], console: Console) -> None:
-    args = (parser := build_parser()).parse(argv)
-    if args.add and args.overwrite:
-        parser.error("--add keeps what is there, and --overwrite replaces it: choose one")
-    given, sources = vars(args), arguments.sources_from(args)
-    shared = {each.name: given[each.name] for each in fields(ImportOptions) if each.name in given}
-    options = InitOptions(
-        reading=ImportOptions(**shared, sources=args.source, tolerance=sources.tolerance),
-        out=args.out,
-        cfg=args.cfg,
-        overrides=sources.overrides,
-        add=args.add,
-        overwrite=args.overwrite,
-        copy_images=args.copy_images,
-        keep_anchors=args.keep_anchors,
-    )
-    project = make_project(options, console)
+    project = init_project(InitOptions.of(vars(build_parser().parse(argv))), console)
     console.note("To train:")
     console.say(project.command)

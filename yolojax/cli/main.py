@@ -20,7 +20,7 @@ from yolojax.diagnostics import (
     is_out_of_memory,
 )
 from yolojax.runtime import allocator
-from yolojax.runtime.signals import Interrupted, Terminated
+from yolojax.signals import Interrupted, Terminated
 
 VERBS = {
     "demo": "train on drawn shapes, to see that everything works",
@@ -40,7 +40,7 @@ VERBS = {
     "classifier": "Darknet's train, valid and predict",
 }
 
-_DARKNETS = ("detector", "classifier")
+_DARKNETS = "detector", "classifier"
 
 BAD_INPUT, BAD_USAGE, SIGNALLED = 1, 2, 128
 # Importing and tracing make millions of objects that stay, and Python would look at them every 700.
@@ -108,7 +108,8 @@ def _explained(error: Exception, verb: str, rest: list[str]) -> str | None:
 
 
 def _failed(status: int) -> int:
-    if cluster := sys.modules.get("yolojax.runtime.cluster"):  # importing it would load JAX
+    cluster = sys.modules.get("yolojax.runtime.cluster")
+    if cluster:  # importing it would load JAX
         cluster.leave_after_failure(status)
     return status
 

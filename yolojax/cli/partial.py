@@ -10,7 +10,8 @@ from yolojax.diagnostics import refusal
 from yolojax.formats import kinds
 from yolojax.formats.outputs import prepare_output
 from yolojax.formats.weights import read_weights, write_weights
-from yolojax.project.inputs import Inputs, Sources
+from yolojax.project.model import read_model, weights_path
+from yolojax.project.sources import Reading, Sources
 
 _ANOTHER = "choose another name"
 
@@ -26,15 +27,14 @@ def build_parser() -> Parser:
 
 def run(argv: Sequence[str], console: Console) -> None:
     args = build_parser().parse(argv)
-    inputs = Inputs(Sources(args.cfg, weights=args.weights), console)
-    inputs.conclude()
-    assert inputs.cfg
-    network, path = inputs.cfg.network, inputs.weights_file()
+    model = read_model(Sources(args.cfg, weights=args.weights), console)
+    network, path = model.network, weights_path(args.weights, Reading(console))
     backbone = read_weights(path, network).below(args.layers)
-    if missing := [i for i, _ in network.tensors() if i < args.layers and i not in backbone.layers]:
+    missing = [i for i, _ in network.tensors() if i < args.layers and i not in backbone.layers]
+    if missing:
         problem = f"has no weights that fit layer {missing[0]}"
         raise refusal(args.weights, problem, f"use an N of at most {missing[0]}")
-    if args.out.exists() and any(map(args.out.samefile, (path, inputs.cfg.path))):
+    if args.out.exists() and any(map(args.out.samefile, (path, model.cfg.path))):
         raise refusal(str(args.out), "the output would overwrite an input", _ANOTHER)
     # Converted models have seen no images either, like a backbone, but they are whole.
     is_whole = args.out.is_file() and args.out.stat().st_size >= os.path.getsize(path)

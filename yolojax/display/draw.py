@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
-from yolojax.data.images import Pixels
 from yolojax.formats import kinds
 from yolojax.formats.outputs import atomic_write
-from yolojax.scoring.nms import Detections, edges_of
+from yolojax.media.images import Pixels
+from yolojax.metrics.nms import ScoredBoxes, edges_of
 
 _GOLDEN = 0.618034
 _LEAST_FONT, _SIDES_PER_LINE = 11, 16
@@ -80,7 +80,8 @@ def draw_classes(
 ) -> Image.Image:
     """A caption for each, from the top left corner. A small picture is enlarged to hold them."""
     image = _in_colour(pixels)
-    if (zoom := -(-_LEAST_CAPTIONED // max(image.size))) > 1:
+    zoom = -(-_LEAST_CAPTIONED // max(image.size))
+    if zoom > 1:
         image = image.resize((zoom * image.width, zoom * image.height), Image.Resampling.NEAREST)
     pen, size = ImageDraw.Draw(image), max(_LEAST_FONT, min(image.size) // 28)
     for row, text in enumerate(style.texts(labels, names, scores)):
@@ -111,7 +112,8 @@ def draw_boxes(
     for box, label, side in reversed(list(zip(edges.tolist(), labels, sides, strict=True))):
         line = max(1, min(max(2, height // 300), int(side) // _SIDES_PER_LINE))
         pen.rectangle(box, outline=_colour(label), width=style.line_width or line)
-    if not (texts := style.texts(labels, names, scores)):
+    texts = style.texts(labels, names, scores)
+    if not texts:
         return image
     size = int(np.clip(np.median(sides) / 3, max(_LEAST_FONT, usual // 3), usual))
     covered = sum(map(len, texts)) * 0.6 * size * (size + 2)
@@ -129,14 +131,15 @@ def _caption(
     pen: ImageDraw.ImageDraw, text: str, label: int, size: int, foot: tuple[float, float], room: int
 ) -> None:
     """It stands on `foot`, unless that would take it out of a picture that is `room` wide."""
-    _, _, width, height = pen.textbbox((0, 0), text, font := font_of(size))
+    font = font_of(size)
+    _, _, width, height = pen.textbbox((0, 0), text, font)
     left, top = max(0, min(foot[0], room - width - 4)), max(0, foot[1] - height - 2)
     pen.rectangle((left, top, left + width + 4, top + height + 2), fill=_colour(label))
     pen.text((left + 2, top), text, fill="black", font=font)
 
 
 def draw_detections(
-    pixels: Pixels, found: Detections, names: Sequence[str], style: Style = USUAL_STYLE
+    pixels: Pixels, found: ScoredBoxes, names: Sequence[str], style: Style = USUAL_STYLE
 ) -> Image.Image:
     return draw_boxes(
         pixels, found.boxes, found.labels.tolist(), names, found.scores.tolist(), style
@@ -155,7 +158,8 @@ def write_picture(path: Path, picture: Image.Image) -> None:
     """With a comment by which it can be told from a photo."""
     with atomic_write(path, kinds.PICTURE) as file:
         if path.suffix.lower() == ".png":
-            (comment := PngInfo()).add_text("Comment", kinds.MARK)
+            comment = PngInfo()
+            comment.add_text("Comment", kinds.MARK)
             picture.save(file, "PNG", pnginfo=comment, compress_level=3)
         else:
             picture.save(file, "JPEG", quality=92, comment=kinds.MARK)

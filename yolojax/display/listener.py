@@ -1,18 +1,67 @@
 """How a long piece of work tells its caller what is happening."""
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from yolojax.diagnostics import Diagnostic
-from yolojax.display.darknet_lines import IterationFigures
-from yolojax.scoring.measures import AnyScore
+from yolojax.metrics.accuracy import AnyScore
+
+
+@dataclass(frozen=True)
+class IterationFigures:
+    iteration: int
+    max_batches: int
+    loss: float
+    average_loss: float
+    rate: float
+    seconds: float
+    images_per_update: int
+    pace: float  # recent seconds per iteration, or 0 while only the first has been timed
+    epochs: float | None = None  # so far, which only a classifier's line shows
+
+    @property
+    def seconds_left(self) -> float:
+        return (self.max_batches - self.iteration) * self.pace
+
+    @property
+    def images_per_second(self) -> float:
+        return self.images_per_update / (self.pace or self.seconds)
+
+    @property
+    def time_left(self) -> str:
+        if not self.pace and self.iteration < self.max_batches:
+            return "-:--:--"
+        minutes, seconds = divmod(round(self.seconds_left), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def iteration_line(report: IterationFigures) -> str:
+    start = f" {report.iteration}: {report.loss:f}, {report.average_loss:f} avg loss,"
+    if report.epochs is not None:
+        start = f"{report.iteration}, {report.epochs:.3f}: {report.loss:f},"
+        start += f" {report.average_loss:f} avg,"
+    return (
+        f"{start}"
+        f" {report.rate:f} rate, {report.seconds:f} seconds,"
+        f" {report.iteration * report.images_per_update} images,"
+        f" {report.seconds_left / 3600:f} hours left"
+    )
+
+
+def running_accuracy_line(number: int, first: int, within: int, top: int) -> str:
+    """After the image of this number, from the counts so far."""
+    return f"{number}: top 1: {first / (number + 1):f}, top {top}: {within / (number + 1):f}"
 
 
 class Listener:
     """Ignores all that it is told; the subclasses print or log. Any thread may call `warn`."""
 
     _shown_as: Mapping[str, str] = MappingProxyType({})
+
+    def say(self, text: str) -> None:
+        """A result, where a note only says what is being done."""
 
     def note(self, text: str) -> None:
         pass
@@ -31,7 +80,7 @@ class Listener:
     def iteration(self, report: IterationFigures) -> None:
         pass
 
-    def score(self, score: AnyScore, names: Sequence[str]) -> None:
+    def score(self, score: AnyScore) -> None:
         pass
 
     def logged(self, row: dict[str, Any]) -> None:
@@ -58,6 +107,9 @@ class NoRepeats(Listener):
         self._listener = listener
         self._said: set[str] = set()
 
+    def say(self, text: str) -> None:
+        self._listener.say(text)
+
     def note(self, text: str) -> None:
         if self._is_new(text):
             self._listener.note(text)
@@ -76,3 +128,13 @@ class NoRepeats(Listener):
         is_new = text not in self._said
         self._said.add(text)
         return is_new
+
+
+class WarningsOnly(Listener):
+    """For every process of a run but the first, since a job's output often lands in one file."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def warn(self, diagnostic: Diagnostic) -> None:
+        self._listener.warn(diagnostic)

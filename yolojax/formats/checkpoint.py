@@ -51,7 +51,7 @@ class Checkpoint:
     ema: Arrays
 
 
-_GROUPS = ("weights", "optimizer", "ema")
+_GROUPS = "weights", "optimizer", "ema"
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint, previous: Path | None = None) -> None:
@@ -67,7 +67,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             meta = json.loads(archive["meta"].tobytes())
-            if (version := meta.pop("version")) in range(1, VERSION + 1):
+            version = meta.pop("version")
+            if version in range(1, VERSION + 1):
                 groups: dict[str, Arrays] = {group: {} for group in _GROUPS}
                 for key in archive.files[1:]:
                     group, _, name = key.partition("/")

@@ -14,11 +14,12 @@ from yolojax.spec.layers import MOST_CHANNELS
 LARGEST_LIST = 1024 * MIB
 MOST_DATA_LINES = 10_000
 
-PATH_KEYS = ("train", "valid", "test", "names", "backup", "results", "difficult", "map")
-COUNT_KEYS = ("classes", "saveweights", "savelast")
+PATH_KEYS = "train", "valid", "test", "names", "backup", "results", "difficult", "map"
+COUNT_KEYS = "classes", "saveweights", "savelast"
 _KEYS = (*PATH_KEYS, *COUNT_KEYS, "eval", "labels", "top")
 _TRAILING_COMMENT = re.compile(r"\s#.*")
-_QUOTES = ('""', "''", "“”", "‘’")
+_QUOTES = '""', "''", "“”", "‘’"
+NameSource = str | tuple[str, ...]  # a file of class names, or the names themselves
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class DataFile:
 
     def folder(self, key: str, default: Path, problems: Problems) -> Path:
         """An output folder: the spelling that exists, or else the plain one, to be created."""
-        if not (entry := self.entries.get(key)):
+        entry = self.entries.get(key)
+        if not entry:
             return default
         written = [os.path.expanduser(spelling) for spelling in spellings(entry.value)]
         chosen = next(filter(os.path.isdir, written), written[-1])
@@ -95,8 +97,10 @@ def _counts(
     entries: dict[str, Entry], keys: Sequence[str], problems: Problems
 ) -> Iterator[tuple[str, int]]:
     for key in keys:
-        if entry := entries.get(key):
-            if number := re.fullmatch(r"0*([1-9][0-9]{0,8})\s*([#;].*)?", entry.value):
+        entry = entries.get(key)
+        if entry:
+            number = re.fullmatch(r"0*([1-9][0-9]{0,8})\s*([#;].*)?", entry.value)
+            if number:
                 if key != "classes" or int(number[1]) <= MOST_CHANNELS:
                     yield key, int(number[1])
                 else:
@@ -107,7 +111,13 @@ def _counts(
                 problems.error(entry.where, problem, "write a whole number above 0")
 
 
-def read_names(path: str, problems: Problems) -> list[str]:
+def names_file(names: NameSource) -> str | None:
+    return names if isinstance(names, str) else None
+
+
+def read_names(path: NameSource, problems: Problems) -> list[str]:
+    if not isinstance(path, str):
+        return list(path)
     names: list[str] = []
     gap: Location | None = None
     for where, line in read_lines(path, "a list of class names"):
@@ -120,9 +130,7 @@ def read_names(path: str, problems: Problems) -> list[str]:
             problems.error(gap, problem, "remove it, or name that class", "blank-name")
             gap = None
         if is_legacy(name):
-            name = name.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
-            problem = f"the name is not UTF-8 and is read as {excerpt(name)}"
-            problems.warn(where, problem, "save the file as UTF-8", "legacy-name")
+            raise refusal(where, "this name is not UTF-8", "save it as UTF-8")
         names.append(name)
     if not names:
         raise refusal(path, "there are no class names", "write one name per line")

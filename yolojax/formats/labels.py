@@ -6,8 +6,47 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
-from yolojax.formats.label_conventions import ConventionTally
 from yolojax.formats.text import read_lines
+
+_SLACK = 0.01
+_FEWEST_CROSSING = 3
+_LEAST_SHARE = 0.1  # of the rows that must cross an edge
+_NEARLY_ALL = 0.98
+
+
+@dataclass
+class ConventionTally:
+    rows: int = 0
+    crossing: int = 0
+    as_corners: int = 0
+    as_top_left: int = 0
+    first: Location | None = None
+
+    def add(self, where: Location, x: float, y: float, w: float, h: float) -> None:
+        if min(w, h) <= 0:
+            return
+        self.rows += 1
+        if max(abs(x - 0.5) + w / 2, abs(y - 0.5) + h / 2) > 0.5 + _SLACK:
+            self.crossing, self.first = self.crossing + 1, self.first or where
+        self.as_corners += x < w <= 1 + _SLACK and y < h <= 1 + _SLACK
+        self.as_top_left += max(x + w, y + h) <= 1 + _SLACK and min(x, y) >= -_SLACK
+
+    def report(self, problems: Problems) -> None:
+        if not self.first or self.crossing < max(_FEWEST_CROSSING, _LEAST_SHARE * self.rows):
+            return
+        if self.as_corners >= _NEARLY_ALL * self.rows:
+            form = "xmin ymin xmax ymax"
+            fix = "x = (xmin + xmax) / 2 and w = xmax - xmin, and y and h alike"
+        elif self.as_top_left >= _NEARLY_ALL * self.rows and self.rows >= 4 * _FEWEST_CROSSING:
+            form, fix = "left top w h", "x = left + w / 2 and y = top + h / 2"
+        else:
+            return
+        problem = (
+            f"the rows seem to be {form}: read as a centre and a size,"
+            f" {self.crossing} of {self.rows} boxes cross the image's edge"
+        )
+        problems.warn(self.first, problem, f"convert them with {fix}", "convention")
+
 
 MOST_BOXES = 100_000
 LARGEST_FRACTION = 2
@@ -29,7 +68,8 @@ def label_lines(path: str, what: str) -> Iterator[tuple[Location, str]]:
         if count >= MOST_BOXES:
             problem = f"over {MOST_BOXES:,} rows, the limit for a label file"
             raise refusal(where, problem, "check that it is the right file")
-        if text := line.strip():
+        text = line.strip()
+        if text:
             yield where, text
 
 

@@ -66,7 +66,8 @@ class History:
         training, validation = self.series("loss")[1], self.series("val_loss")[1]
         usual = [*training[:1], statistics.median(training or [0])]
         usual += [statistics.median_low(validation)] if len(validation) > 2 else []
-        return top if max(training + validation, default=0) > (top := 3 * max(usual)) > 0 else None
+        top = 3 * max(usual)
+        return top if max(training + validation, default=0) > top > 0 else None
 
     def averaged_loss(self) -> tuple[list[int], list[float]]:
         iterations, losses = self.series("loss")

@@ -39,7 +39,8 @@ def prepare_output(path: Path, kind: Kind) -> None:
         raise refusal(str(path), problem, f"name the file itself, or {_ANOTHER}")
     if not (may_replace(path, kind) or _starts_with(path, kind.alike)):
         raise refusal(str(path), f"the file exists and is not {kind.title}", _ANOTHER)
-    if (ending := path.suffix.lower()) in OTHER_FORMATS - set(kind.endings):
+    ending = path.suffix.lower()
+    if ending in OTHER_FORMATS - set(kind.endings):
         problem = f"the output is {kind.title.partition(' that ')[0]}, not a {ending} file"
         raise refusal(str(path), problem, f"end the name in {(*kind.endings, '.txt')[0]}")
     try:

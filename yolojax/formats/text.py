@@ -1,7 +1,6 @@
 """Reading text files however they were saved, and recognising files that are not text."""
 
 import codecs
-import contextlib
 import io
 import os
 import re
@@ -10,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from yolojax.diagnostics import Location, Problems, refusal
+from yolojax.diagnostics import Location, refusal
 
 MIB = 2**20
 LONGEST_LINE = MIB
@@ -29,12 +28,6 @@ WEIGHTS_START = rb"\x00{4}[\x01\x02]\x00{3}.\x00{3}"  # its version
 
 _SNIFFED = 4096
 _WRONG_KIND = "check the order of the files, and that this one is saved as plain text"
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SIGNATURES = tuple(
     (re.compile(pattern, re.DOTALL), kind)
     for pattern, kind in (
@@ -61,7 +54,6 @@ _SIGNATURES = tuple(
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _DECLARED = re.compile(rb"""\A\s*<\?xml[^>]*encoding=["'](?!(?i:utf))([\w.-]+)""")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _UNDECODED = re.compile(r"[\udc80-\udcff]")
 
 
@@ -117,7 +109,8 @@ def read_lines(path: str, what: str, limit: int = SMALL_FILE) -> Iterator[tuple[
     with open_file(path, what) as file:
         try:
             head = file.read(_SNIFFED)
-            if kind := recognise(head):
+            kind = recognise(head)
+            if kind:
                 raise refusal(path, f"this looks like {kind}, not {what}", _WRONG_KIND)
             if os.fstat(file.fileno()).st_size > limit:
                 problem = f"over {limit // MIB} MiB, the limit for {what}"
@@ -125,7 +118,7 @@ def read_lines(path: str, what: str, limit: int = SMALL_FILE) -> Iterator[tuple[
             file.seek(0)
             yield from _split(file, head, path, what)
         except UnicodeError:
-            raise refusal(path, "damaged UTF-16 or UTF-32 text", "save it again as UTF-8") from None
+            raise refusal(path, "damaged UTF-16 text", "save it as UTF-8") from None
         except OSError as error:
             raise refusal(path, f"cannot be read: {error.strerror}", "check the drive") from None
 
@@ -139,7 +132,8 @@ def _split(file: BinaryIO, head: bytes, path: str, what: str) -> Iterator[tuple[
         for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), 1):
             where = Location(path, number)
             if _CONTROL.search(line):
-                raise refusal(where, f"this looks like binary data, not {what}", _WRONG_KIND)
+                problem = f"this looks like binary data, not {what}"
+                raise refusal(where, problem, "check the order of the files, or save it as UTF-8")
             if len(line) > LONGEST_LINE:
                 problem = f"a line of over {LONGEST_LINE:,} characters, the limit"
                 raise refusal(where, problem, "restore the line breaks")
@@ -147,7 +141,7 @@ def _split(file: BinaryIO, head: bytes, path: str, what: str) -> Iterator[tuple[
             yield where, line.rstrip("\r\n\x1a").replace("\ufeff", "")
 
 
-def read_document(path: str, what: str, problems: Problems, limit: int = SMALL_FILE) -> str:
+def read_document(path: str, what: str, limit: int = SMALL_FILE) -> str:
     """A whole XML, JSON or YAML file. XML may declare a code page."""
     with open_file(path, what) as file:
         if os.fstat(file.fileno()).st_size > limit:
@@ -159,25 +153,17 @@ def read_document(path: str, what: str, problems: Problems, limit: int = SMALL_F
     kind = recognise(content[:_SNIFFED])
     if kind not in ("", XML, JSON) and b"<!--" not in content[:16]:
         raise refusal(path, f"this looks like {kind}, not {what}", "export it again")
-    declared = [name.decode() for name in _DECLARED.findall(content[:_SNIFFED])]
-    for encoding in (*declared, _encoding(content[:_SNIFFED])):
-        with contextlib.suppress(ValueError, LookupError):
-            return (
-                _SURROGATE.sub("\ufffd", content.decode(encoding)).lstrip("\ufeff").rstrip("\x1a")
-            )
-    problem = "the file is not UTF-8, and is read as Windows-1252"
-    problems.warn(Location(path), problem, "save it as UTF-8", "legacy-document")
-    return content.decode("cp1252", "replace")
+    declared = _DECLARED.match(content)
+    try:
+        text = content.decode(declared[1].decode() if declared else _encoding(content))
+    except (ValueError, LookupError):
+        raise refusal(path, "the file is not UTF-8", "save it as UTF-8") from None
+    return text.lstrip("\ufeff").rstrip("\x1a")
 
 
 def _encoding(head: bytes) -> str:
-    for mark, encoding in _BOMS:
-        if head.startswith(mark):
-            return encoding
-    for encoding, low, high in (("utf-16-le", 0, 1), ("utf-16-be", 1, 0)):
-        if 0 not in head[low:64:2] and head[high:64:2].count(0) > len(head[:64]) / 4:
-            return encoding
-    return "utf-8"
+    """PowerShell writes UTF-16, which its byte-order mark declares."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
 
 
 def is_legacy(text: str) -> bool:

@@ -159,7 +159,8 @@ def _fit(
     if size in layer_ends.values():
         return tensors[: ends.index(size) + 1], None
     expected = ends[-1] if ends else header
-    if other := _other_class_count(network, size - expected):
+    other = _other_class_count(network, size - expected)
+    if other:
         return resized(network, other).tensors(), other
     sizes = f"the cfg needs {expected:,} bytes and the file has {size:,}"
     if size > expected:
@@ -170,10 +171,9 @@ def _fit(
 
 
 def _head_inputs(network: Network) -> list[int]:
-    if network.graph.classifies:
-        return network.graph.predictors
-    layers = network.graph.layers
-    return [i - 1 for i in network.graph.heads if isinstance(layers[i - 1], Convolutional)]
+    """The layers with a kernel whose shape follows from the number of classes."""
+    graph = network.graph
+    return [i for i in graph.predictors if isinstance(graph.layers[i], Convolutional | Connected)]
 
 
 def resized(network: Network, classes: int) -> Network:
@@ -181,11 +181,14 @@ def resized(network: Network, classes: int) -> Network:
     layers = list(network.graph.layers)
     for index, head in network.graph.heads.items():
         layers[index] = head = replace(head, classes=classes)
-        if isinstance(before := layers[index - 1], Convolutional):
+        before = layers[index - 1]
+        if isinstance(before, Convolutional):
             layers[index - 1] = replace(before, filters=head.filters)
     for index, ending in network.graph.endings.items():
         layers[index] = replace(ending, classes=classes)
-        if isinstance(before := layers[last := network.graph.predictors[0]], Convolutional):
+        last = network.graph.predictors[0]
+        before = layers[last]
+        if isinstance(before, Convolutional):
             layers[last] = replace(before, filters=classes)
         elif isinstance(before, Connected):
             layers[last] = replace(before, output=classes)

@@ -7,11 +7,11 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from yolojax.data.images import Pixels, to_grey
-from yolojax.inference.views import View
-from yolojax.inference.windows import Window
-from yolojax.runtime.pipeline import map_ahead
+from yolojax.media.images import Pixels, to_grey
+from yolojax.media.windows import Window
+from yolojax.runtime.background import map_ahead
 from yolojax.spec.settings import Size
+from yolojax.tiling.views import View
 
 Item = TypeVar("Item")
 

@@ -6,22 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from yolojax.data.label_paths import NAMES_FILE, LabelFinder
+from yolojax.dataset.paths import NAMES_FILE, LabelFinder
 from yolojax.diagnostics import Diagnostic, Location, Problems
 from yolojax.display.listener import Listener
-from yolojax.formats import doubts, kinds
-from yolojax.formats.class_names import are_numbered, listed, places_among
+from yolojax.formats import kinds, uncertain_images
+from yolojax.formats.classes import are_numbered, listed, places_among
 from yolojax.formats.datafile import read_names
 from yolojax.formats.outputs import move_aside, write_text
-from yolojax.inference.results import label_text
-from yolojax.scoring.nms import Detections, overlap, selected
+from yolojax.inference.result_files import label_text
+from yolojax.metrics.nms import ScoredBoxes, overlap, selected
 
 FAINTEST = 0.2  # of the threshold: anything that scores more keeps an image from being a background
 NEAR_MISS = 0.5  # of the threshold: a box that scores more may be a missing label
 SAME_OBJECT = 0.45  # IoU
 
 
-def doubt_about(found: Detections, thresh: float) -> str:
+def uncertainty_of(found: ScoredBoxes, thresh: float) -> str:
     """Empty if there is none. `found` reaches down to `FAINTEST` of `thresh`."""
     kept, faint = selected(found, found.scores > thresh), selected(found, found.scores <= thresh)
     if not len(kept.scores):
@@ -66,7 +66,7 @@ class Labeller:
                         problem = f"the labels here number other classes than {listed(self._names)}"
                         problems.error(Location(str(path)), problem, f"pass --names {path}")
 
-    def save(self, image: str, found: Detections) -> None:
+    def save(self, image: str, found: ScoredBoxes) -> None:
         """`found` reaches down to `FAINTEST` of the threshold."""
         path = self._finder.destination(image)
         if path and (owner := self._owners.setdefault(path, image)) != image:
@@ -77,10 +77,10 @@ class Labeller:
             self._kept += 1
             return
         text = label_text(selected(found, found.scores > self._thresh))
-        doubt = doubt_about(found, self._thresh)
+        doubt = uncertainty_of(found, self._thresh)
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._doubts.setdefault(path.parent, {})[doubts.key_of(image)] = doubt
-        self._doubtful += [f"{image}: {doubt}"] * bool(doubt)
+        self._doubts.setdefault(path.parent, {})[uncertain_images.key_of(image)] = doubt
+        self._doubtful += ([f"{image}: {doubt}"]) if doubt else []
         self._backgrounds += not (text or doubt)
         if text or not doubt:
             write_text(path, text, kinds.PLAIN)
@@ -89,8 +89,10 @@ class Labeller:
 
     def close(self) -> None:
         for folder, fresh in self._doubts.items():
-            reasons = doubts.read_doubts(folder, Problems()) | fresh
-            doubts.write_doubts(folder, {image: why for image, why in reasons.items() if why})
+            reasons = uncertain_images.read_uncertain_images(folder, Problems()) | fresh
+            uncertain_images.write_uncertain_images(
+                folder, {image: why for image, why in reasons.items() if why}
+            )
             self._write_names(folder / NAMES_FILE)
         note = self._listener.note
         if self._kept:
@@ -98,7 +100,7 @@ class Labeller:
         if self._backgrounds:
             note(f"Nothing was seen in {self._backgrounds} images, whose label files are empty")
         if self._doubtful:
-            lists = listed(str(folder / doubts.NAME) for folder in self._doubts)
+            lists = listed(str(folder / uncertain_images.NAME) for folder in self._doubts)
             shown = "".join(f"\n  {line}" for line in self._doubtful[:20])
             note(f"{len(self._doubtful)} images need a look, and are all in {lists}:{shown}")
 

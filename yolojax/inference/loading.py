@@ -1,21 +1,27 @@
-"""From a user's files to a network that is ready to score or detect.
+"""Reading a model's weights, so that it is ready to score or detect.
 
-Every problem with the files is reported before `start` is called, which is what loads JAX. An
-exported model never needs it.
+JAX starts only when an engine is first asked for, and an exported model never needs it.
 """
 
-import math
+import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import refusal
-from yolojax.inference.detection import Classification, Detection
-from yolojax.inference.judging import Judge
-from yolojax.inference.predictor import Engine, detector
-from yolojax.inference.shipped_engine import ShippedEngine
-from yolojax.inference.views import view_of
-from yolojax.project.inputs import Inputs, Split
-from yolojax.scoring.darknet_map import NMS_THRESHOLD, SCORE_THRESHOLD, MapSettings
+from yolojax.display.listener import Listener
+from yolojax.formats.classes import Places
+from yolojax.formats.weights import Weights
+from yolojax.inference.evaluator import Evaluator, Scorer
+from yolojax.inference.predictor import Engine, Predictor
+from yolojax.metrics.darknet_map import NMS_THRESHOLD, SCORE_THRESHOLD, MapSettings
+from yolojax.onnx.engine import OnnxEngine
+from yolojax.onnx.metadata import OnnxModel
+from yolojax.project.data import Split, read_scoring_sets
+from yolojax.project.learned_classes import warn_of_change
+from yolojax.project.model import ModelFiles, read_inputs, read_whole_weights
+from yolojax.project.sources import Reading, Sources
 from yolojax.spec.network import Network
 
 if TYPE_CHECKING:
@@ -23,77 +29,111 @@ if TYPE_CHECKING:
     from yolojax.steps import Variables
 
 Start = Callable[[], "Machine"]
+ScoringSets = tuple[Dataset, Dataset | None]  # the images, and their difficult boxes
 
 
-def usual_threshold(inputs: Inputs) -> float:
-    if inputs.shipped and inputs.shipped.thresh is not None:
-        return inputs.shipped.thresh
-    return -math.inf if inputs.classifies else 0.25
+@dataclass(frozen=True, eq=False)
+class JaxModel:
+    files: ModelFiles
+    weights: Weights
+    start: Start  # it gives the same machine each time
+    listener: Listener
+    _engines: dict[bool, Engine] = field(default_factory=dict, init=False)
+
+    @property
+    def default_thresh(self) -> float:
+        return self.files.task.default_thresh
+
+    @functools.cached_property
+    def variables(self) -> "Variables":
+        machine = self.start()
+        from yolojax.steps import Variables
+
+        return Variables.sorted_from(machine.replicate(self.weights.arrays))
+
+    def predictor(
+        self, network: Network, threshold: float, most_overlap: float | None, batched: bool
+    ) -> Predictor:
+        if batched not in self._engines:  # finding the step again takes longer than running it
+            loaded = self.files.network, self.variables, self.start()
+            from yolojax.inference.forward import forward_of
+
+            self._engines[batched] = forward_of(*loaded, batched, self.listener)
+        return Predictor(network, self._engines[batched], threshold, most_overlap or NMS_THRESHOLD)
+
+    def scorer(self, sets: ScoringSets, settings: MapSettings, most_lost: float) -> Scorer:
+        variables, files = self.variables, self.files
+        from yolojax.inference.jax_evaluator import JaxEvaluator
+
+        given = files.network, *sets, settings, most_lost, self.listener, self.start()
+        evaluator = JaxEvaluator(*given, names=files.names, top=files.top)
+        return functools.partial(evaluator.evaluate, variables)
 
 
-def load_evaluation(
-    inputs: Inputs, settings: MapSettings, start: Start, split: Split = "valid"
-) -> tuple[Judge, Any]:
-    """The judge, and the model to hand to it."""
-    if not inputs.sources.data:
+@dataclass(frozen=True)
+class ExportedModel:
+    """`places` has the file's number for each class, unless they are the same."""
+
+    files: ModelFiles
+    export: OnnxModel
+    places: Places | None
+    listener: Listener
+    content: bytes | None = None  # in place of the file's
+
+    @property
+    def default_thresh(self) -> float:
+        return self.export.task.default_thresh if self.export.thresh is None else self.export.thresh
+
+    def predictor(
+        self, network: Network, threshold: float, most_overlap: float | None, batched: bool
+    ) -> Predictor:
+        """Without `most_overlap`, it is that of the file's own NMS, or else Darknet's."""
+        least = self.export.task.view(network).least_score(threshold)
+        overlap = most_overlap or self.export.overlap or NMS_THRESHOLD
+        engine = OnnxEngine(self.export, network, self.places, least, overlap, self.content)
+        engine.prepare()
+        return Predictor(network, engine, threshold, overlap)
+
+    def scorer(self, sets: ScoringSets, settings: MapSettings, most_lost: float) -> Scorer:
+        files = self.files
+        engine = self.predictor(files.network, SCORE_THRESHOLD, None, batched=False).forward
+        given = files.network, *sets, settings, most_lost, self.listener
+        return functools.partial(
+            Evaluator(*given, names=files.names, top=files.top).evaluate, engine
+        )
+
+
+LoadedModel = JaxModel | ExportedModel
+
+
+def load_model(files: ModelFiles | None, reading: Reading, start: Start) -> LoadedModel:
+    """Concludes the `reading`. The weights must be whole, and get the wanted classes."""
+    model: LoadedModel | None = None
+    with reading.problems.collecting():
+        if files and files.export:
+            change = files.learned.change_of_export(files.export.names, files.names)
+            if change:
+                warn_of_change(change, files.export.path, files.network, reading.problems)
+            places = change.places if change else None
+            model = ExportedModel(files, files.export, places, reading.listener)
+        elif files:
+            model = JaxModel(files, read_whole_weights(files, reading), start, reading.listener)
+    reading.conclude()
+    assert model
+    if model.files.network.tiling.size:
+        tile = model.files.network.tiling.tile
+        reading.listener.note(f"Large pictures are seen in tiles of {tile}")
+    return model
+
+
+def load_for_scoring(
+    sources: Sources, split: Split, reading: Reading, start: Start, **box_options: object
+) -> tuple[LoadedModel, ScoringSets]:
+    if not sources.data:
         raise refusal("--data", "there are no images to score", "name a .data file with --data")
-    valid, difficult = inputs.scoring_sets() if split == "valid" else (inputs.dataset(split), None)
-    rest = difficult, settings, inputs.sources.tolerance.bad, inputs.listener
-    if inputs.shipped:
-        engine = _shipped(inputs, SCORE_THRESHOLD, None)
-        assert valid
-        return Judge(engine.network, valid, *rest, top=inputs.top), engine
-    network, variables, machine = _load(inputs, start)
-    assert valid
-    from yolojax.inference.evaluation import Evaluator
-
-    return Evaluator(network, valid, *rest, machine, top=inputs.top), variables
-
-
-def load_detection(
-    inputs: Inputs,
-    start: Start,
-    threshold: float,
-    *,
-    batched: bool,
-    most_overlap: float | None = None,
-) -> Detection:
-    """Without `most_overlap`, it is that of the file's own NMS, or else Darknet's."""
-    if inputs.shipped:
-        shipped = _shipped(inputs, threshold, most_overlap)
-        engine: Engine = shipped
-        most_overlap = shipped.most_overlap
-    else:
-        loaded = _load(inputs, start)
-        from yolojax.inference.forward import forward_of
-
-        engine = forward_of(*loaded, batched, inputs.listener)
-    predictor = detector(engine.network, engine, threshold, most_overlap or NMS_THRESHOLD)
-    common = predictor, inputs.names, inputs.sources.tolerance.exif, inputs.listener
-    if inputs.classifies:
-        return Classification(*common, top=inputs.top, threshold=threshold)
-    return Detection(*common)
-
-
-def _shipped(inputs: Inputs, threshold: float, most_overlap: float | None) -> ShippedEngine:
-    network, places = inputs.for_shipped()
-    assert inputs.shipped
-    _note_tiles(network, inputs)
-    least, overlap = view_of(network).least_score(threshold), most_overlap or inputs.shipped.overlap
-    engine = ShippedEngine(inputs.shipped, network, places, least, overlap or NMS_THRESHOLD)
-    engine.prepare()
-    return engine
-
-
-def _load(inputs: Inputs, start: Start) -> tuple[Network, "Variables", "Machine"]:
-    network, weights = inputs.for_detection()
-    _note_tiles(network, inputs)
-    machine = start()
-    from yolojax.steps import Variables
-
-    return network, Variables.sorted_from(machine.replicate(weights.arrays)), machine
-
-
-def _note_tiles(network: Network, inputs: Inputs) -> None:
-    if network.tiling.size:
-        inputs.listener.note(f"Large pictures are seen in tiles of {network.tiling.tile}")
+    data, files = read_inputs(sources, reading, runs_exports=True)
+    data.task.check_box_options({f"--{k}": v for k, v in box_options.items()}, reading.problems)
+    images, difficult = read_scoring_sets(data, files.cfg if files else None, reading, split)
+    model = load_model(files, reading, start)
+    assert images
+    return model, (images, difficult)

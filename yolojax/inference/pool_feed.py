@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from yolojax.inference.feeds import Piece, filled, in_batches, pieces_of
-from yolojax.inference.views import View
-from yolojax.inference.windows import interpolation_step
+from yolojax.loader.pool import ImagePool, Read, channel, words_at
+from yolojax.media.windows import interpolation_step
 from yolojax.ops.fusion import stored
 from yolojax.runtime.devices import Machine
-from yolojax.runtime.pool import ImagePool, Read, channel, words_at
 from yolojax.spec.settings import Size
+from yolojax.tiling.views import View
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class PoolFeed:
         )
         machine = self.machine.local()
         for batch, lost in self.pool.stream(groups, self.read):
-            if batch := [piece for piece in batch if piece.item not in lost]:
+            batch = [piece for piece in batch if piece.item not in lost]
+            if batch:
                 numbers = machine.send(filled(list(map(self._numbers, batch)), count), 0)
                 size, *_, fills = batch[0].window
                 inputs = _cut(size, self.channels, fills, self.pool.words, numbers)

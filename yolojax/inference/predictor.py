@@ -1,19 +1,22 @@
 """Running a trained network over images: a feed gives the inputs, and a task reads the outputs."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from yolojax.data.images import Pixels
 from yolojax.inference.feeds import Feed, HostFeed, Piece
-from yolojax.inference.tasks import Task, task_of
-from yolojax.inference.views import View, view_of
-from yolojax.runtime.pipeline import map_ahead
-from yolojax.scoring.nms import Detections
+from yolojax.media.images import Pixels
+from yolojax.metrics.darknet_map import NMS_THRESHOLD, SCORE_THRESHOLD
+from yolojax.metrics.nms import ScoredBoxes
+from yolojax.runtime.background import map_ahead
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
+from yolojax.tasks import task_of
+from yolojax.tasks.task import NmsSettings
+from yolojax.tiling.views import View
 
 Item = TypeVar("Item")
 
@@ -50,15 +53,22 @@ class Prediction(NamedTuple, Generic[Item]):
 
     item: Item
     size: Size
-    found: Detections
+    found: ScoredBoxes
     terms: list[np.ndarray]
 
 
 @dataclass(frozen=True)
 class Predictor:
+    """`network` may differ from that of `forward` in its tiling. The defaults are for mAP."""
+
+    network: Network
     forward: Engine
-    view: View
-    task: Task
+    threshold: float = SCORE_THRESHOLD
+    most_overlap: float = NMS_THRESHOLD
+
+    @functools.cached_property
+    def view(self) -> View:
+        return task_of(self.network).view(self.network, self.most_overlap)
 
     def host_feed(self, load: Callable[[Item], Pixels | None]) -> Feed[Item]:
         return HostFeed(load, self.view, self.forward.network.graph.channels, self.forward.workers)
@@ -74,7 +84,8 @@ class Predictor:
         Threads read one batch's outputs, which means NMS, while the device works on the next.
         """
         forward, count = self.forward, self.forward.count
-        least = self.view.least_score(threshold := self.task.threshold)
+        task, least = task_of(self.network), self.view.least_score(self.threshold)
+        nms = NmsSettings(least, self.most_overlap, self.network.suppression.exponent)
         forward.prepare()  # before the first item is asked for, which may start a clock
 
         def launched() -> Iterator[tuple[Piece[Item], Outputs, int]]:
@@ -85,12 +96,12 @@ class Predictor:
 
         def read(
             job: tuple[Piece[Item], Outputs, int],
-        ) -> tuple[Piece[Item], Detections, list[np.ndarray]]:
+        ) -> tuple[Piece[Item], ScoredBoxes, list[np.ndarray]]:
             piece, outputs, row = job
             own = outputs.row(row)
-            return piece, self.task.result(own, piece.window, least), own[2:]
+            return piece, task.result(own, piece.window, nms), own[2:]
 
-        results, terms = list[Detections](), list[np.ndarray]()
+        results, terms = list[ScoredBoxes](), list[np.ndarray]()
         readers = min(forward.workers, _MOST_READERS)
         for piece, result, own_terms in map_ahead(
             read, launched(), 0 if count == 1 else count, readers
@@ -102,12 +113,6 @@ class Predictor:
                 terms += own_terms if piece.window.region or not results else []
                 results.append(result)
             if len(results) == piece.total:
-                found = self.view.merge(piece.size, results, threshold)
+                found = self.view.merge(piece.size, results, self.threshold)
                 yield Prediction(piece.item, piece.size, found, terms)
                 results, terms = [], []
-
-
-def detector(network: Network, forward: Engine, threshold: float, most_overlap: float) -> Predictor:
-    """`network` may differ from that of `forward` in its tiling."""
-    view, task = view_of(network, most_overlap), task_of(network, threshold, most_overlap)
-    return Predictor(forward, view, task)

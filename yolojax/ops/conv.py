@@ -8,7 +8,7 @@ from jaxtyping import Float
 Pair = tuple[int, int]
 
 
-class Window(NamedTuple):
+class ConvWindow(NamedTuple):
     """How a kernel slides. Pairs are (down, across); padding is (before, after) for each."""
 
     strides: Pair = (1, 1)
@@ -18,7 +18,7 @@ class Window(NamedTuple):
 
 
 def conv(
-    x: Float[Array, "n h w c"], kernel: Float[Array, "kh kw depth filters"], window: Window
+    x: Float[Array, "n h w c"], kernel: Float[Array, "kh kw depth filters"], window: ConvWindow
 ) -> Float[Array, "n out_h out_w filters"]:
     return lax.conv_general_dilated(
         x,

@@ -5,20 +5,12 @@ from typing import Literal, NamedTuple
 
 from jax import Array
 
-from yolojax.ops import (
-    batchnorm,
-    batchnorm_cpu,
-    batchnorm_gpu,
-    batchnorm_planar,
-    conv,
-    conv_cpu,
-    conv_gpu,
-    conv_planar,
-    norm_and_pool_cpu,
-    orthogonal,
-    pooling,
-    pooling_sliced,
-)
+from yolojax.ops import batchnorm, conv, orthogonal, pooling, pooling_sliced
+from yolojax.ops.cpu import batchnorm as batchnorm_cpu
+from yolojax.ops.cpu import batchnorm_planar, conv_planar, norm_and_pool
+from yolojax.ops.cpu import conv as conv_cpu
+from yolojax.ops.gpu import batchnorm as batchnorm_gpu
+from yolojax.ops.gpu import conv as conv_gpu
 from yolojax.ops.packing import Names
 
 Lowering = Literal["stock", "cpu", "planar", "gpu"]
@@ -27,7 +19,7 @@ _LARGEST_PACKED_ON_A_CPU = 2**20
 
 
 class Ops(NamedTuple):
-    conv: Callable[[Array, Array, conv.Window], Array]
+    conv: Callable[[Array, Array, conv.ConvWindow], Array]
     batch_norm: Callable[[Array, Array, Array, str], tuple[Array, Array, Array]]
     bias_and_activate: Callable[[Array, Array, str], Array]
     max_pool: Callable[[Array, int, conv.Pair, conv.Pair], Array]
@@ -58,7 +50,7 @@ OPS: dict[Lowering, Ops] = {
         pooling_sliced.max_pool,
         sums_statistics=True,
         largest_packed=_LARGEST_PACKED_ON_A_CPU,
-        norm_and_halve=norm_and_pool_cpu.norm_and_halve,
+        norm_and_halve=norm_and_pool.norm_and_halve,
     ),
     "planar": Ops(
         conv_planar.conv,

@@ -73,10 +73,12 @@ def _inverse_roots(grams: Array, unroll: bool = False) -> Array:
 
     def refine(_: object, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         grams, last, product = carry
-        step = factor(grams := last @ grams @ last)
+        grams = last @ grams @ last
+        step = factor(grams)
         # They commute. Unless `step` is stored, XLA joins two products and must cut them apart.
         return grams, step, product @ (stored(step) if unroll else step)
 
-    first = factor(grams := grams / traces)
+    grams = grams / traces
+    first = factor(grams)
     start = grams, first, first * lax.rsqrt(traces)
     return lax.fori_loop(1, ROUNDS, refine, start, unroll=unroll)[2]

@@ -15,7 +15,7 @@ from yolojax.formats.outputs import write_bytes
 from yolojax.formats.text import WEIGHTS, recognise
 from yolojax.formats.weights import read_weights, write_weights
 from yolojax.project.published import PUBLISHED, SHA256
-from yolojax.runtime.cache_folder import cache_folder
+from yolojax.runtime.compute import cache_folder
 
 MIRROR = "YOLOJAX_MIRROR"
 SILENT_SECONDS = 30.0
@@ -37,7 +37,8 @@ def find_weights(path: str, listener: Listener) -> str:
     """The user's own file, or else the cached copy of the published one."""
     if is_fetched(path):
         return str(_fetch(path, listener))
-    if (name := os.path.basename(path)) in PUBLISHED and not os.path.lexists(path):
+    name = os.path.basename(path)
+    if name in PUBLISHED and not os.path.lexists(path):
         fix = f"check the path, or pass just {name} to download it"
         raise refusal(path, "expected a .weights file, but there is no such file", fix)
     return path
@@ -82,7 +83,8 @@ def _download(address: str, path: Path, listener: Listener) -> None:
     except _Unusable as reason:
         fix = f"try again, or fetch {address} another way and save it as {path}"
         raise refusal(path.name, f"the download failed: {reason}", fix) from None
-    if (found := hashlib.sha256(content).hexdigest()) != SHA256.get(path.name, found):
+    found = hashlib.sha256(content).hexdigest()
+    if found != SHA256.get(path.name, found):
         problem = f"its SHA-256 checksum is {found}, not the known {SHA256[path.name]}"
         fix = "it fits the cfg and is used; delete it if you do not trust where it came from"
         listener.warn(Diagnostic(Location(str(path)), problem, fix, "warning"))
@@ -104,7 +106,8 @@ def _receive(address: str, length: int, name: str, listener: Listener) -> bytes:
 def _check_length(content: bytes, lengths: tuple[int, int]) -> None:
     if len(content) in lengths:
         return
-    if (kind := recognise(content[:1024])) not in ("", WEIGHTS):
+    kind = recognise(content[:1024])
+    if kind not in ("", WEIGHTS):
         raise _Unusable(f"the server sent {kind}")
     arrived = "more" if len(content) > lengths[1] else f"{len(content):,}"
     raise _Unusable(f"the cfg needs {lengths[1]:,} bytes and {arrived} arrived")

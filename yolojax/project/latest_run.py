@@ -5,16 +5,16 @@ import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from yolojax.diagnostics import Diagnostic, Location, Problems, refusal
+from yolojax.diagnostics import Problems, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.datafile import read_datafile
 from yolojax.formats.metrics import read_rows
 from yolojax.formats.outputs import write_json
-from yolojax.project.inputs import Sources
+from yolojax.metrics.measures import measure_in
+from yolojax.onnx.metadata import refuse_export
 from yolojax.project.run_files import RunFiles, backup_folder
-from yolojax.project.shipped_inputs import refuse_export
-from yolojax.scoring.measures import measure_in
+from yolojax.project.sources import Sources
 
 NOTE = Path(".yolojax-run.json")
 VERSION = 1
@@ -84,19 +84,12 @@ def _are_of_another_run(weights: str | None, latest: LatestRun) -> bool:
     return run.names.is_file() and not run.is_same(latest.files)
 
 
-def without_cfg(sources: Sources, listener: Listener) -> Sources:
-    """For an exported model."""
-    if sources.cfg:
-        problem = "it is not used, since an exported model holds all that it needs"
-        listener.warn(Diagnostic(Location(sources.cfg), problem, "leave out --cfg", "warning"))
-    return replace(sources, cfg=None)
-
-
 def data_of_latest_run(sources: Sources) -> Sources:
     """Unless they name a `.data` file."""
     if sources.data:
         return sources
-    if not (latest := read_latest_run()):
+    latest = read_latest_run()
+    if not latest:
         problem = "no training run was started from this directory"
         raise refusal(str(Path.cwd()), problem, "name the images with --data")
     tolerance = replace(sources.tolerance, exif=sources.tolerance.exif and latest.exif)
@@ -106,10 +99,12 @@ def data_of_latest_run(sources: Sources) -> Sources:
 def weights_of_run(files: RunFiles, listener: Listener) -> str:
     """The final ones, or else the last. It is noted if the best have scored higher."""
     saved = (path for path in map(files.weights, ("final", "last")) if path.exists())
-    if not (weights := next(saved, None)):
+    weights = next(saved, None)
+    if not weights:
         problem = "the run has saved no weights yet"
         raise refusal(str(files.weights("last")), problem, "pass --weights")
-    key, *_, one = measure_in(rows := read_rows(files.metrics))
+    rows = read_rows(files.metrics)
+    key, *_, one = measure_in(rows)
     rows = [row for row in rows if isinstance(row.get(key), float)]
     best = max(rows, key=lambda row: row[key], default=None)
     if best and best[key] > rows[-1][key] and files.weights("best").exists():
@@ -123,6 +118,7 @@ def weights_of_run(files: RunFiles, listener: Listener) -> str:
 def data_of_run(weights: str) -> str | None:
     """The latest run's `.data`, if that run wrote these weights."""
     with Problems().collecting():  # a damaged note is no reason to refuse files that are named
-        if (latest := read_latest_run()) and latest.files.is_same(RunFiles.of_weights(weights)):
+        latest = read_latest_run()
+        if latest and latest.files.is_same(RunFiles.of_weights(weights)):
             return latest.data if os.path.isfile(latest.data) else None
     return None

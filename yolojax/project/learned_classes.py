@@ -1,19 +1,24 @@
 """Which classes a model has learned, and how they stand to the ones that are wanted of it."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from yolojax.cfg.build import Cfg, read_cfg
+from yolojax.cfg.bundled import FOLDER
+from yolojax.cfg.changes import differing_keys
 from yolojax.diagnostics import Location, Problems, refusal
-from yolojax.display.listener import Listener
-from yolojax.formats import coco
-from yolojax.formats.class_names import Places, are_numbered, listed, places_among
-from yolojax.formats.class_rows import has_class_rows
-from yolojax.formats.datafile import read_names
-from yolojax.formats.weights import Weights
+from yolojax.formats.classes import Places, are_numbered, has_class_rows, listed, places_among
+from yolojax.formats.datafile import names_file, read_names
+from yolojax.formats.weights import Weights, resized
+from yolojax.onnx.metadata import OnnxModel
 from yolojax.project.published import PUBLISHED
 from yolojax.project.run_files import RunFiles
+from yolojax.project.sources import Reading, Sources
+from yolojax.spec.keys import SpecError
 from yolojax.spec.network import Network
+from yolojax.tasks.task import Task
 
 STATE_THEM = "--weights-names FILE states the names that they learned"
 
@@ -62,30 +67,26 @@ class ClassChange:
 
 
 class LearnedClasses:
-    """As `stated` in a file, or else as saved beside the weights. Failing both, 80 are COCO's."""
+    """As the user states them, or else as saved beside the weights. Failing both, 80 are COCO's."""
 
     def __init__(
-        self,
-        weights: str | None,
-        stated: str | None,
-        problems: Problems,
-        listener: Listener,
-        could_be_coco: bool = True,
+        self, sources: Sources, export: OnnxModel | None, task: Task, reading: Reading
     ) -> None:
-        self._weights, self._stated, self._could_be_coco = weights or "", stated, could_be_coco
-        self._problems, self._listener = problems, listener
+        self._weights, self._stated = sources.weights or "", sources.weights_names
+        self._problems, self._listener = reading.problems, reading.listener
+        self._usual, self._is_guess_told = task.usual_names, False
         self._run = RunFiles.that_wrote(self._weights)
-        self._path, self._is_guess_told = stated or str(self._run.names), False
+        self._path = names_file(self._stated or str(self._run.names)) or "weights_names"
         self._recorded: list[str] = []
-        if stated and not weights:
-            problems.error(Location("--weights-names"), "there are no weights", "pass --weights")
-        elif stated or (weights and os.path.isfile(self._path)):
-            with problems.collecting():
-                self._recorded = read_names(self._path, problems if stated else Problems())
-
-    def record(self, names: list[str]) -> None:
-        """Those that an export holds, which come before any that lie beside it."""
-        self._recorded = self._recorded if self._stated else names
+        with self._problems.collecting():
+            if self._stated and not self._weights:
+                raise refusal("--weights-names", "there are no weights", "pass --weights")
+            if self._stated:
+                self._recorded = read_names(self._stated, self._problems)
+            elif export:
+                self._recorded = export.names
+            elif self._weights and os.path.isfile(self._path):
+                self._recorded = read_names(self._path, Problems())
 
     def change_of_export(self, held: list[str], wanted: list[str]) -> ClassChange | None:
         """None if its classes are to be read by position."""
@@ -114,10 +115,12 @@ class LearnedClasses:
         if not (weights.other_classes or len(weights.arrays) == len(network.tensors())):
             return None
         count = weights.other_classes or network.graph.classes
-        if len(learned := self._known(count)) != count:
+        learned = self._known(count)
+        if len(learned) != count:
             self._report_count(count)
             return None
-        if not (change := ClassChange.between(learned, wanted)):
+        change = ClassChange.between(learned, wanted)
+        if not change:
             return None
         if count == len(wanted):
             # Unless they are mostly COCO's, in other places, 80 names may well be the weights' own.
@@ -136,8 +139,8 @@ class LearnedClasses:
         return change
 
     def _known(self, count: int) -> list[str]:
-        is_like_coco = self._could_be_coco and self._weights and count == len(coco.NAMES)
-        return self._recorded or list(coco.NAMES if is_like_coco else ())
+        is_usual = self._weights and count == len(self._usual)
+        return self._recorded or list(self._usual if is_usual else ())
 
     def _tell_guess(self) -> None:
         is_known = self._recorded or os.path.basename(self._weights) in PUBLISHED
@@ -153,3 +156,44 @@ class LearnedClasses:
             raise refusal(self._path, problem, "give the list that the weights were trained with")
         if self._recorded:
             self._problems.warn(Location(self._path), f"{problem}, so they are ignored", STATE_THEM)
+
+
+def learned_cfg(weights: str, cfg: Cfg) -> Cfg | None:
+    """The effective cfg of the run that wrote `weights`, or the one that they were published for,
+    if its layers are those of `cfg` for some number of classes."""
+    path = RunFiles.that_wrote(weights).effective_cfg
+    if not path.is_file() and (published := PUBLISHED.get(os.path.basename(weights))):
+        path = FOLDER / f"{published.cfg}.cfg"
+    with Problems().collecting(), contextlib.suppress(SpecError):
+        if path.is_file():
+            learned = read_cfg(str(path))
+            tensors = resized(learned.network, cfg.network.graph.classes).tensors()
+            return learned if tensors == cfg.network.tensors() else None
+    return None
+
+
+def check_decoding(
+    weights: str, learned: Cfg | None, cfg: Cfg, heads: Collection[int], problems: Problems
+) -> None:
+    """Warn if `cfg` would read the outputs of the trained `heads` otherwise than they learned."""
+    if learned and (keys := differing_keys(learned, cfg, heads)):
+        problem = (
+            f"these weights were trained with other values of {' and '.join(keys)},"
+            " so their detections will be off"
+        )
+        problems.warn(Location(weights), problem, f"use {learned.path}")
+
+
+def warn_of_change(change: ClassChange, weights: str, network: Network, problems: Problems) -> None:
+    """For weights that are to detect the wanted classes as they are, with no further training."""
+    where = Location(weights)
+    if len(change.new) == len(change.wanted):
+        problem = f"these weights learned {change}, and none of {listed(change.wanted)}"
+        raise refusal(where, problem, f"train them first, or if that is wrong, {STATE_THEM}")
+    problem = f"these weights learned {change}, which are matched by name"
+    if change.new:
+        problem += f"; {listed(change.new)} cannot be detected"
+    problems.warn(where, problem, STATE_THEM if change.new and change.dropped else "")
+    if change.dropped and any(getattr(h, "softmax", False) for h in network.graph.heads.values()):
+        problem = "under softmax, objects of the classes left out may be taken for the others"
+        problems.warn(where, problem, "train on the new list, or name every class")

@@ -1,6 +1,6 @@
 """The ways to train a network. Code outside this package never asks which one it has.
 
-A recipe has two halves. `Recipe` is what the host decides, and loads no JAX. `Learning` is what
+A recipe has two halves. `Recipe` is what the host decides, and loads no JAX. `Objective` is what
 happens inside the jitted steps.
 """
 
@@ -9,7 +9,6 @@ from yolojax.recipes.darknet import DarknetRecipe
 from yolojax.recipes.recipe import Recipe
 from yolojax.recipes.tuned import TunedRecipe
 from yolojax.spec.graph import Graph
-from yolojax.spec.tuned_keys import NEWEST_VERSION
 
 # By the value of `recipe` in `[net]`, which is the only place where a run stores its choice.
 RECIPES: dict[str, Recipe] = {"darknet": DarknetRecipe(), "tuned": TunedRecipe()}
@@ -17,8 +16,6 @@ CLASSIFIER_RECIPES: dict[str, Recipe] = {
     "darknet": DarknetClassifierRecipe(),
     "tuned": TunedClassifierRecipe(),
 }
-# Of what the recipes do. A sweep stores it, so that all its trials stay comparable.
-VERSION = NEWEST_VERSION
 
 
 def recipes_for(graph: Graph) -> dict[str, Recipe]:

@@ -4,19 +4,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from yolojax.cfg.build import Cfg
-from yolojax.data.dataset import Dataset
+from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import Problems
 from yolojax.formats.weights import Arrays
 from yolojax.recipes.darknet import DarknetRecipe
-from yolojax.recipes.recipe import Outset
+from yolojax.recipes.recipe import StartInfo
 from yolojax.recipes.tuned import TunedRecipe
-from yolojax.recipes.tuned_tailoring import tailor
+from yolojax.recipes.tuned_cfg import keep_start
 from yolojax.spec.classifier import Softmax
 from yolojax.spec.graph import Graph
 from yolojax.spec.network import Network
 
 if TYPE_CHECKING:
-    from yolojax.recipes.learning import Learning
+    from yolojax.recipes.objective import Objective
 
 _FOR_DETECTORS = (
     "tuned_slots", "tuned_box", "tuned_class", "tuned_balance", "tuned_sharpness", "tuned_anchors",
@@ -31,10 +31,10 @@ def _has_softmax(graph: Graph) -> bool:
 class DarknetClassifierRecipe(DarknetRecipe):
     divergence_fix = "lower learning_rate, or lengthen burn_in"
 
-    def learning(self) -> "Learning":
-        from yolojax.recipes.classifier_learning import DarknetClassifierLearning
+    def objective(self) -> "Objective":
+        from yolojax.recipes.classifier_objective import DarknetClassifierObjective
 
-        return DarknetClassifierLearning()
+        return DarknetClassifierObjective()
 
     def advice_from_scratch(self, graph: Graph) -> str:
         return super().advice_from_scratch(graph) * _has_softmax(graph)
@@ -43,10 +43,10 @@ class DarknetClassifierRecipe(DarknetRecipe):
 class TunedClassifierRecipe(TunedRecipe):
     uses_dropout = True  # the large `[connected]` layers of some classifiers depend on it
 
-    def learning(self) -> "Learning":
-        from yolojax.recipes.classifier_learning import TunedClassifierLearning
+    def objective(self) -> "Objective":
+        from yolojax.recipes.classifier_objective import TunedClassifierObjective
 
-        return TunedClassifierLearning()
+        return TunedClassifierObjective()
 
     def idle_keys(self) -> dict[str, str]:
         idle = super().idle_keys() | dict.fromkeys(_FOR_DETECTORS, "only a detector reads it")
@@ -59,11 +59,12 @@ class TunedClassifierRecipe(TunedRecipe):
             problem = "the tuned recipe trains only classifiers that have a [softmax]"
             problems.error(cfg.sections[-1].where, problem, "use --recipe darknet", "untunable")
 
-    def prepare_cfg(self, cfg: Cfg, train: Dataset, outset: Outset) -> tuple[Cfg, list[str]]:
-        notes = tailor(cfg, draft := cfg.draft(), train, outset)
-        return cfg.revised(draft), notes
+    def prepare_cfg(self, cfg: Cfg, train: Dataset, start_info: StartInfo) -> tuple[Cfg, list[str]]:
+        draft = cfg.draft()
+        keep_start(cfg, draft[0], start_info)
+        return cfg.revised(draft), []
 
-    def prepare_weights(self, weights: Arrays, network: Network, outset: Outset) -> Arrays:
+    def prepare_weights(self, weights: Arrays, network: Network, start_info: StartInfo) -> Arrays:
         return weights
 
     def closing_notes(self, effective_cfg: Path) -> list[str]:

@@ -13,7 +13,7 @@ from yolojax.spec.network import Network
 from yolojax.spec.tuned_keys import TunedHyper, TunedSettings
 
 if TYPE_CHECKING:
-    from yolojax.recipes.learning import Learning
+    from yolojax.recipes.objective import Objective
 
 
 class DarknetRecipe(Recipe):
@@ -22,10 +22,10 @@ class DarknetRecipe(Recipe):
         "lower learning_rate, lengthen burn_in, set max_delta=5 in each head, or check the anchors"
     )
 
-    def learning(self) -> "Learning":
-        from yolojax.recipes.darknet_learning import DarknetLearning
+    def objective(self) -> "Objective":
+        from yolojax.recipes.darknet_objective import DarknetObjective
 
-        return DarknetLearning()
+        return DarknetObjective()
 
     def rate(self, network: Network, iteration: int, seed: int) -> float:
         return network.schedule.rate(iteration, seed)
@@ -45,4 +45,4 @@ class DarknetRecipe(Recipe):
 
     def advice_from_scratch(self, graph: Graph) -> str:
         tunable = all(isinstance(head, Yolo) for head in graph.heads.values())
-        return "--recipe tuned learns faster from those" * tunable
+        return "--recipe tuned learns faster from those" if tunable else ""

@@ -10,25 +10,24 @@ import numpy as np
 
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.training_checks import check_training
-from yolojax.data.dataset import Dataset
+from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import Problems
 from yolojax.formats.weights import Arrays
 from yolojax.spec.graph import Graph
 from yolojax.spec.network import Network
 
 if TYPE_CHECKING:
-    from yolojax.recipes.learning import Learning
+    from yolojax.recipes.objective import Objective
 
 
 @dataclass(frozen=True)
-class Outset:
+class StartInfo:
     """What a recipe may need to know of how a run starts."""
 
     untrained: Collection[int] = ()  # the layer numbers of the heads that start at random
     learned: Cfg | None = None  # under which the other heads were trained, if that is on record
     loaded: int = 0  # the layers before this one start from trained weights
     iteration: int = 0  # if it goes on with an earlier run, whose cfg `learned` then is
-    version: int | None = None  # of the recipes, if a sweep has fixed it
     open_ended: bool = False  # whether `max_batches` is only what adapting the cfg wrote
 
 
@@ -40,7 +39,7 @@ class Recipe(abc.ABC):
     uses_dropout: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def learning(self) -> "Learning":
+    def objective(self) -> "Objective":
         """The half that runs inside the steps. Calling this loads JAX."""
 
     @abc.abstractmethod
@@ -65,11 +64,11 @@ class Recipe(abc.ABC):
         """Whether it gives untrained heads anchors of its own."""
         return False
 
-    def prepare_cfg(self, cfg: Cfg, train: Dataset, outset: Outset) -> tuple[Cfg, list[str]]:
+    def prepare_cfg(self, cfg: Cfg, train: Dataset, start_info: StartInfo) -> tuple[Cfg, list[str]]:
         """The cfg that the run will train and save, with notes for the user on what changed."""
         return cfg, []
 
-    def prepare_weights(self, weights: Arrays, network: Network, outset: Outset) -> Arrays:
+    def prepare_weights(self, weights: Arrays, network: Network, start_info: StartInfo) -> Arrays:
         """The arrays that the first iteration starts from."""
         return weights
 

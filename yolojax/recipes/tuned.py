@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from yolojax.cfg.build import Cfg
-from yolojax.cfg.decoding import keep_decoding
-from yolojax.data.dataset import Dataset
-from yolojax.data.tailoring import fit_anchors
+from yolojax.cfg.changes import keep_decoding
+from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import Problems
 from yolojax.formats.weights import Arrays
-from yolojax.recipes.recipe import Outset, Recipe
-from yolojax.recipes.tuned_tailoring import tailor
+from yolojax.recipes.fit_cfg import fit_anchors
+from yolojax.recipes.recipe import Recipe, StartInfo
+from yolojax.recipes.tuned_cfg import fit_run, keep_start
 from yolojax.spec.graph import array_name
 from yolojax.spec.hyper import Hyper, YoloHyper
 from yolojax.spec.keys import fields_of
@@ -22,10 +22,10 @@ from yolojax.spec.network import Network
 from yolojax.spec.schedule import Schedule
 
 if TYPE_CHECKING:
-    from yolojax.recipes.learning import Learning
+    from yolojax.recipes.objective import Objective
 
 TRAVEL = 1.6  # the peak rate, times the square root of the run's length
-# With no loaded layer to spare, version 2 goes further, as far as this rate allows.
+# With no loaded layer to spare, it goes further, as far as this rate allows.
 TRAVEL_FROM_SCRATCH, RATE_FROM_SCRATCH = 4.0, 0.08
 CLOSING_DISTORTION = 0.5
 REACH = 2  # scale_x_y: a centre can lie half a cell outside its own
@@ -45,16 +45,16 @@ class TunedRecipe(Recipe):
     divergence_fix = "lower tuned_rate"
     uses_dropout = False
 
-    def learning(self) -> "Learning":
-        from yolojax.recipes.tuned_learning import TunedLearning
+    def objective(self) -> "Objective":
+        from yolojax.recipes.tuned_objective import TunedObjective
 
-        return TunedLearning()
+        return TunedObjective()
 
     def rate(self, network: Network, iteration: int, seed: int) -> float:
         """Steps are largely noise, so the distance travelled grows as rate × √iterations."""
         last = network.schedule.max_batches
         peak = TRAVEL / math.sqrt(max(last, 100))
-        if network.tuned.tuned_version > 1 and not network.hyper.tuned.tuned_loaded:
+        if not network.hyper.tuned.tuned_loaded:
             peak = max(peak, min(TRAVEL_FROM_SCRATCH / math.sqrt(last), RATE_FROM_SCRATCH))
         peak = network.tuned.tuned_rate or peak
         rise = network.tuned.tuned_warmup * last
@@ -80,31 +80,32 @@ class TunedRecipe(Recipe):
     def fits_anchors(self, cfg: Cfg) -> bool:
         return bool(cfg.network.tuned.tuned_anchors)
 
-    def prepare_cfg(self, cfg: Cfg, train: Dataset, outset: Outset) -> tuple[Cfg, list[str]]:
+    def prepare_cfg(self, cfg: Cfg, train: Dataset, start_info: StartInfo) -> tuple[Cfg, list[str]]:
         """Untrained heads are fitted to the data. The others go on decoding as they learned to."""
         draft, notes, graph = cfg.draft(), [], cfg.network.graph
-        trained = [index for index in graph.heads if index not in outset.untrained]
-        if outset.learned:
-            keep_decoding(outset.learned, cfg, draft, trained)
+        trained = [index for index in graph.heads if index not in start_info.untrained]
+        if start_info.learned:
+            keep_decoding(start_info.learned, cfg, draft, trained)
             if draft != cfg.sections:
                 notes.append(
-                    f"Took the trained heads' anchors and scale_x_y from {outset.learned.path}"
+                    f"Took the trained heads' anchors and scale_x_y from {start_info.learned.path}"
                 )
-        if outset.untrained and self.fits_anchors(cfg):
+        if start_info.untrained and self.fits_anchors(cfg):
             declined = "Kept the anchors, since some of the heads that share them are trained"
             notes.append(declined if trained else fit_anchors(cfg, draft, train, seed=0))
         counts = np.bincount(train.labels(), minlength=graph.classes)
         for index, section in cfg.head_sections(draft).items():
             section.adjust("counters_per_class", ",".join(map(str, counts)))
-            if index in outset.untrained:
+            if index in start_info.untrained:
                 section.adjust("scale_x_y", REACH)
-        notes += tailor(cfg, draft, train, outset)
+        keep_start(cfg, draft[0], start_info)
+        notes += fit_run(cfg, draft, train, start_info)
         return cfg.revised(draft), notes
 
-    def prepare_weights(self, weights: Arrays, network: Network, outset: Outset) -> Arrays:
+    def prepare_weights(self, weights: Arrays, network: Network, start_info: StartInfo) -> Arrays:
         """An untrained slot starts as its anchor, with little objectness and every class alike."""
         weights = dict(weights)
-        for index in outset.untrained:
+        for index in start_info.untrained:
             head, layer = network.graph.heads[index], network.graph.predictor(index)
             kernel, bias = (array_name(layer, name) for name in ("kernel", "bias"))
             if kernel in weights and len(weights[bias]) == head.filters:
@@ -125,11 +126,10 @@ class TunedRecipe(Recipe):
         return iteration <= (1 - network.tuned.tuned_unmixed) * network.schedule.max_batches
 
     def distortion_at(self, network: Network, iteration: int) -> float:
-        calm = self.frames_objects(network) and not self.mixes_at(network, iteration)
-        return CLOSING_DISTORTION if calm else 1
+        return 1 if self.mixes_at(network, iteration) else CLOSING_DISTORTION
 
     def frames_objects(self, network: Network) -> bool:
-        return network.tuned.tuned_version > 1
+        return True
 
     def closing_notes(self, effective_cfg: Path) -> list[str]:
         return [f"Use the weights with {effective_cfg}: it has the anchors that they learned"]

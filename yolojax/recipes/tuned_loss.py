@@ -18,7 +18,7 @@ from yolojax.heads.matching import Truths
 from yolojax.heads.yolo import YoloImage
 from yolojax.ops.boxes import Boxes, distance_iou
 from yolojax.ops.fusion import stored
-from yolojax.recipes.learning import Attempt
+from yolojax.recipes.objective import LossInputs
 from yolojax.spec.heads import Yolo
 from yolojax.spec.hyper import YoloHyper
 from yolojax.spec.tuned_keys import TunedHyper
@@ -37,9 +37,9 @@ class Candidates(NamedTuple):
     classes: Array
 
 
-def losses(attempt: Attempt) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
+def losses(inputs: LossInputs) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
     """Each image's loss, and the number of its slots that learn a truth."""
-    graph, hyper, size, outputs, truths, _ = attempt
+    graph, hyper, size, outputs, truths, _ = inputs
 
     def one(raws: list[Array], rows: Array) -> tuple[Array, Array]:
         images = [
@@ -77,11 +77,11 @@ def _loss(
     classes = optax.sigmoid_binary_cross_entropy(near.classes, own).sum(-1)
     quality = lax.stop_gradient(iou) ** hyper.tuned_sharpness
     objectness = optax.sigmoid_binary_cross_entropy(near.objectness, quality)
-    learning = weight * (hyper.tuned_box * (1 - fit) + hyper.tuned_class * classes + objectness)
+    objective = weight * (hyper.tuned_box * (1 - fit) + hyper.tuned_class * classes + objectness)
 
     # Every slot counts as background, and the chosen ones then take that back.
     background = sum(jax.nn.softplus(_logits(each, each.values[:, 4])).sum() for each in images)
-    objects = jnp.where(chosen, learning - jax.nn.softplus(near.objectness), 0).sum()
+    objects = jnp.where(chosen, objective - jax.nn.softplus(near.objectness), 0).sum()
     return background + objects, chosen.sum(dtype=jnp.float32)
 
 

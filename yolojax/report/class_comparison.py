@@ -5,21 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from yolojax.data.dataset import Dataset
-from yolojax.data.images import Pixels
+from yolojax.dataset.dataset import Dataset
 from yolojax.display.listener import Listener
 from yolojax.display.page import Html, section, tag
+from yolojax.media.images import Pixels
+from yolojax.metrics.bootstrap import accuracy_differences
+from yolojax.metrics.measures import TOP1
 from yolojax.report import pictures
 from yolojax.report.class_report import STYLE, Answer, Answers, captioned
-from yolojax.report.differences import MOST_SHOWN, PICTURE_BYTES, Differences, Direction, heading
-from yolojax.scoring.bootstrap import accuracy_differences
-from yolojax.scoring.measures import TOP1
+from yolojax.report.differences import MOST_SHOWN, PICTURE_BYTES, Comparison, Direction, heading
 
 _Pair = tuple[Answer, Answer]
 
 
-@dataclass(frozen=True)
-class ClassComparison(Differences):
+@dataclass(frozen=True, repr=False)
+class ClassComparison(Comparison):
     style = STYLE
 
     changes: list[_Pair]  # of the images that only one is right about, the largest first
@@ -60,6 +60,6 @@ class ClassComparison(Differences):
         changes = [pair for pair in self.changes if pair[1].is_right == (direction == "better")]
         chosen = ((pair[0].number, pair) for pair in changes[:MOST_SHOWN])
         drawn = pictures.drawn(chosen, draw, PICTURE_BYTES, self.dataset, listener)
-        note = f"The {len(drawn)} whose score for the labelled class changed most." * bool(drawn)
+        note = f"The {len(drawn)} whose score for the labelled class changed most." if drawn else ""
         body = tag("div", *(each for _, each in drawn), class_="pictures")
         return section(heading(len(changes), direction), note, body, id=direction)

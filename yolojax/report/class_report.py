@@ -1,4 +1,4 @@
-"""What `eval` writes of a classifier: its JSON, its page, and the labels that look wrong."""
+"""What `eval` writes of a classifier: its page, and the labels that look wrong."""
 
 import heapq
 import os
@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from yolojax.data.dataset import Dataset
-from yolojax.data.images import Pixels
+from yolojax.dataset.dataset import Dataset
+from yolojax.display.listener import Listener
 from yolojax.display.page import Html, asset, figures, page, section, table, tag
 from yolojax.formats import kinds
-from yolojax.formats.outputs import write_json, write_text
-from yolojax.formats.spreadsheet import csv_text
-from yolojax.project.inputs import Inputs
+from yolojax.formats.outputs import write_text
+from yolojax.formats.tables import csv_text
+from yolojax.media.images import Pixels
+from yolojax.metrics.accuracy import NO_ANSWER, Accuracy, first_choice
+from yolojax.metrics.darknet_map import ScoredImage
+from yolojax.project.model import ModelFiles
 from yolojax.report import matrix, pictures, work_list
-from yolojax.scoring.accuracy import NO_ANSWER, Accuracy, first_choice
-from yolojax.scoring.darknet_map import ScoredImage
-from yolojax.scoring.measures import class_table
 
-JSON_VERSION = 1
 MOST_PICTURES, PICTURE_BYTES = 60, 2_500_000
 STYLE = ".pictures { --column: 190px; } .pictures p { margin: 2px 0 0; font-size: 12px; }"
 
@@ -72,22 +71,6 @@ def captioned(pixels: Pixels, image: str, *lines: str) -> Html:
     return tag("figure", scene, *(tag("p", line) for line in lines), caption, tabindex=0)
 
 
-def write_class_json(path: Path, score: Accuracy, names: Sequence[str]) -> None:
-    measures = "images", "top1", "topk", "precision"
-    classes = [
-        {"id": label, "name": name, **{key: getattr(tally, key) for key in measures}}
-        for label, (name, tally) in enumerate(zip(names, score.tallies, strict=True))
-    ]
-    cells = sorted(score.confusion.items())
-    content = {
-        "version": JSON_VERSION,
-        **{key: getattr(score, key) for key in ("top1", "topk", "top", "images")},
-        "classes": classes,
-        "confusion": [{"true": true, "chosen": chosen, "images": n} for (true, chosen), n in cells],
-    }
-    write_json(path, content, kinds.SCORES)
-
-
 def write_class_list(
     path: Path, wrong: Sequence[Answer], dataset: Dataset, names: Sequence[str]
 ) -> None:
@@ -103,12 +86,15 @@ def write_class_list(
 
 
 def write_class_report(
-    path: Path, inputs: Inputs, dataset: Dataset, score: Accuracy, answers: Answers
+    path: Path,
+    model: ModelFiles,
+    dataset: Dataset,
+    score: Accuracy,
+    answers: Answers,
+    listener: Listener,
 ) -> None:
-    names, listener = inputs.names, inputs.listener
-    title, cfg = map(
-        os.path.basename, (str(inputs.sources.weights), inputs.sources.cfg or "ONNX Runtime")
-    )
+    names = model.names
+    title, cfg = os.path.basename(str(model.weights)), os.path.basename(model.runner)
 
     def draw(answer: Answer, image: str, pixels: Pixels) -> Html:
         labelled = f"Labelled {names[answer.true]} {answer.true_score:.2f}"
@@ -116,7 +102,7 @@ def write_class_report(
 
     chosen = ((answer.number, answer) for answer in answers.worst(MOST_PICTURES))
     shown = [each for _, each in pictures.drawn(chosen, draw, PICTURE_BYTES, dataset, listener)]
-    wrong, (headings, cells) = len(answers.worst()), class_table(score)
+    wrong, (headings, cells) = len(answers.worst()), score.class_table()
     tallies = score.tallies
     order = sorted(range(len(names)), key=lambda n: (not tallies[n].images, tallies[n].top1))
     tiles = {"Top-1 accuracy": score.top1, f"Top-{score.top} accuracy": score.topk}

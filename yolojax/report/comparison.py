@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolojax.data.dataset import Dataset
-from yolojax.data.images import Pixels
+from yolojax.dataset.dataset import Dataset
 from yolojax.display.listener import Listener
 from yolojax.display.page import Html, section, tag
+from yolojax.media.images import Pixels
+from yolojax.metrics import bootstrap
+from yolojax.metrics.darknet_map import MapSettings, Score, ScoredImage
+from yolojax.metrics.nms import selected
 from yolojax.report import pictures
-from yolojax.report.differences import MOST_SHOWN, PICTURE_BYTES, Differences, Direction, heading
+from yolojax.report.differences import MOST_SHOWN, PICTURE_BYTES, Comparison, Direction, heading
 from yolojax.report.mistakes import Verdict, judge
 from yolojax.report.review import THRESHOLDS, Counts, best_threshold
-from yolojax.scoring import bootstrap
-from yolojax.scoring.darknet_map import MapSettings, Score, ScoredImage
-from yolojax.scoring.nms import selected
 
 MOST_KEPT = 300  # detections of an image, beyond its count of truths
 
@@ -28,11 +28,11 @@ _STYLE = """
 """
 
 
-class Entrant:
+class ModelResults:
     """What is kept of one model's pass over the images."""
 
     def __init__(self, weights: str, classes: int, settings: MapSettings) -> None:
-        self.weights, self.settings, self.record = weights, settings, bootstrap.Record()
+        self.weights, self.settings, self.record = weights, settings, bootstrap.MatchRecord()
         self._counts, self._images = Counts(classes), dict[int, ScoredImage]()
         self.verdicts: dict[int, Verdict] = {}
 
@@ -65,18 +65,18 @@ class Change(NamedTuple):
         return sum(self.before.mistakes()) - sum(self.after.mistakes())
 
 
-@dataclass(frozen=True)
-class Comparison(Differences):
+@dataclass(frozen=True, repr=False)
+class DetectorComparison(Comparison):
     style = _STYLE
 
-    first: Entrant
-    second: Entrant
+    first: ModelResults
+    second: ModelResults
     changes: list[Change]  # of the images whose count of mistakes differs, the largest first
 
     @classmethod
     def of(
-        cls, first: Entrant, second: Entrant, dataset: Dataset, names: Sequence[str]
-    ) -> "Comparison":
+        cls, first: ModelResults, second: ModelResults, dataset: Dataset, names: Sequence[str]
+    ) -> "DetectorComparison":
         both = sorted(first.verdicts.keys() & second.verdicts.keys())
         changes = (Change(first.verdicts[number], second.verdicts[number]) for number in both)
         changed = sorted((each for each in changes if each.gain), key=lambda each: -abs(each.gain))
@@ -122,7 +122,7 @@ class Comparison(Differences):
             f"The {len(shown)} that changed most, by misses and false alarms. A detection of A"
             f" counts above {self.first.thresh:g}, and one of B above {self.second.thresh:g}."
         )
-        body = [pictures.key(), tag("div", *shown, class_="pictures")] * bool(shown)
+        body = ([pictures.key(), tag("div", *shown, class_="pictures")]) if shown else []
         return section(
             heading(len(changes), direction), explanation * bool(shown), *body, id=direction
         )

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from yolojax.data.dataset import Dataset
+from yolojax.dataset.dataset import Dataset
 from yolojax.display.listener import Listener
 from yolojax.display.page import Html, asset, figures, page, section, table, tag
 from yolojax.formats import kinds
-from yolojax.formats.class_names import listed
+from yolojax.formats.classes import listed
 from yolojax.formats.outputs import write_json, write_text
-from yolojax.scoring import bootstrap
-from yolojax.scoring.bootstrap import Difference
+from yolojax.formats.tables import aligned
+from yolojax.metrics import bootstrap
+from yolojax.metrics.bootstrap import Difference
 
 JSON_VERSION = 1
 MOST_SHOWN, PICTURE_BYTES = 18, 1_800_000  # of each direction
@@ -22,7 +23,15 @@ Direction = Literal["worse", "better"]
 
 
 @dataclass(frozen=True)
-class Differences(abc.ABC):
+class Comparison(abc.ABC):
+    """Two models' scores on the same images. Printing it gives the table and the verdict.
+
+    Attributes:
+        overall: The score of the `first` and the `second`, the `value` of their difference, its
+            interval from `low` to `high`, and the `verdict`.
+        classes: The same for each class that has examples, by its number.
+    """
+
     style: ClassVar[str]
 
     weights: tuple[str, str]
@@ -64,6 +73,9 @@ class Differences(abc.ABC):
                 for name, d in named
             ),
         ]
+
+    def __repr__(self) -> str:
+        return f"{aligned(self.rows())}\n\n{self.conclusion()}"
 
     def conclusion(self) -> str:
         verdict, overall = self.overall.verdict, self.overall

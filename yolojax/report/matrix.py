@@ -50,7 +50,8 @@ def _shares(
         (nothing if other == NOTHING else names[other], count, other == label)
         for other, count in ranked[:MOST_RIVALS]
     ]
-    if rest := ranked[MOST_RIVALS:]:
+    rest = ranked[MOST_RIVALS:]
+    if rest:
         rows.append((f"{len(rest)} more", sum(count for _, count in rest), False))
     total = sum(counts.values())
     bars = (
@@ -81,7 +82,8 @@ def _matrix(confusion: Confusion, labels: list[int], names: Sequence[str], verb:
         return tag("th", tag("i" if label < 0 else "span", words[label]), title=words[label])
 
     def cell(true: int, detected: int) -> Html:
-        if not (count := cells[true, detected]):
+        count = cells[true, detected]
+        if not count:
             return tag("td")
         depth = 0.12 + 0.5 * math.log1p(count) / math.log1p(max(cells.values()))
         return tag(

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolojax.scoring.darknet_map import MapSettings, ScoredImage
-from yolojax.scoring.nms import overlap, ranks_within
+from yolojax.metrics.darknet_map import MapSettings, ScoredImage
+from yolojax.metrics.nms import overlap, ranks_within
 
 MISS, FALSE_ALARM, HIT = range(3)
 NOTHING = -1  # in place of a class: the truth of a false alarm, or the detection of a miss
@@ -91,7 +91,8 @@ def _pair_up(misses: np.ndarray, detections: np.ndarray, iou_thresh: float) -> N
     for miss in misses:
         free = (detections["kind"] == FALSE_ALARM) & (detections["rival"] == NOTHING)
         free &= detections["label"] != miss["label"]
-        if (on_it := free & (overlap(miss["box"], detections["box"]) > iou_thresh)).any():
+        on_it = free & (overlap(miss["box"], detections["box"]) > iou_thresh)
+        if on_it.any():
             detections["rival"][on_it.argmax()] = miss["label"]
             miss["rival"] = detections["label"][on_it.argmax()]
 

@@ -4,16 +4,15 @@ shows the one that is chosen."""
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
-from yolojax.display.coco_lines import coco_figures
 from yolojax.display.page import Html, asset, figures, join, page, section, table, tag
 from yolojax.display.svg_chart import Axis, Colour, Series, chart
-from yolojax.formats.class_names import listed
+from yolojax.formats.classes import listed
+from yolojax.metrics.coco_map import CocoScore, coco_figures
 from yolojax.report import matrix
 from yolojax.report.pictures import key
 from yolojax.report.review import RECALLS, THRESHOLDS, Findings, Review
-from yolojax.scoring.coco_map import CocoScore
 
-_COLOURS: tuple[Colour, ...] = ("red", "green", "amber", "grey")
+_COLOURS: tuple[Colour, ...] = "red", "green", "amber", "grey"
 _MOST_CURVES = 100
 
 
@@ -24,29 +23,32 @@ def report_page(
     review: Review,
     coco: CocoScore | None,
     pictures: Mapping[int, Html],
-    suspects: Html,
+    issues: Html,
 ) -> str:
     settings = review.settings
     summary = (
         f"{origin}: {review.images:,} images, {review.overall.tally.truths:,} boxes. A detection"
         f" counts above a score of {settings.thresh:g}, and is right above an IoU of"
         f" {settings.iou_thresh:g}."
-        + f" AP is the mean precision at {settings.points} recalls (--points)."
-        * bool(settings.points)
+        + (
+            f" AP is the mean precision at {settings.points} recalls (--points)."
+            if settings.points
+            else ""
+        )
     )
     options = (tag("option", names[label], value=label) for label in review.classes)
-    chooser = tag("select", tag("option", "All classes", value="all"), *options, id="class")
+    planner = tag("select", tag("option", "All classes", value="all"), *options, id="class")
     views = {None: review.overall} | review.classes
     return page(
         f"{title}: yolojax report",
-        tag("header", tag("h1", title), tag("label", "Class ", chooser)),
+        tag("header", tag("h1", title), tag("label", "Class ", planner)),
         tag("p", summary, class_="note"),
         _views({label: _figures(review, label, each) for label, each in views.items()}),
         _views({None: figures(coco_figures(coco))}) if coco else "",
         tag("div", *_curves(review, views, names), class_="columns"),
         tag("div", _confusion(review, names), _class_table(review, names), class_="columns wide"),
         _gallery(views, pictures),
-        suspects,
+        issues,
         style=asset("yolojax.report", "pictures.css") + asset("yolojax.report", "report.css"),
         script=asset("yolojax.report", "pictures.js") + asset("yolojax.report", "report.js"),
     )
@@ -140,7 +142,8 @@ def _f1_chart(findings: Findings) -> Html:
         Series("recall", [(x, t.recall) for x, t in pairs], "amber"),
         Series("F1", [(x, t.f1) for x, t in pairs]),
     ]
-    if best := findings.best():
+    best = findings.best()
+    if best:
         name = f"best: F1 {best[1]:.3f} at {best[0]:.2f}"
         series.append(Series(name, [best], "red", line=False, dots=True))
     return chart(
@@ -175,19 +178,21 @@ def _class_table(review: Review, names: Sequence[str]) -> Html:
         for label, each in ranked
         if each.tally.truths
     ]
-    headings = ("Class", "AP", "Boxes", "Misses", "False alarms", "Best thresh")
+    headings = "Class", "AP", "Boxes", "Misses", "False alarms", "Best thresh"
     parts = [table(headings, rows, id="with-boxes")] if rows else []
     if len(rows) < len(names):
         parts.append(
             tag("h3", f"With no boxes: {len(names) - len(rows)}, each counted as 0 in mAP")
         )
-    if alarms := [
+    alarms = [
         (tag("button", names[label], value=label), f"{each.tally.fp:,}")
         for label, each in ranked
         if not each.tally.truths
-    ]:
+    ]
+    if alarms:
         parts.append(table(("Class", "False alarms"), alarms, id="without-boxes"))
-    if absent := [name for label, name in enumerate(names) if label not in review.classes]:
+    absent = [name for label, name in enumerate(names) if label not in review.classes]
+    if absent:
         parts.append(tag("p", f"Never detected either: {listed(absent)}.", class_="note"))
     explanation = "Choose one to see it alone, or a heading to sort by it."
     return section("Classes", explanation, tag("div", *parts, class_="lists"), id="classes")

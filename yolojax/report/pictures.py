@@ -11,15 +11,15 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from yolojax.data.dataset import Dataset
-from yolojax.data.images import ImageError, Pixels, read_image
+from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import Diagnostic, Location
 from yolojax.display.listener import Listener
 from yolojax.display.page import Html, tag
+from yolojax.media.images import ImageError, Pixels, read_image
+from yolojax.metrics.nms import edges_of
 from yolojax.report.mistakes import FALSE_ALARM, HIT, MISS, NOTHING, Verdict
+from yolojax.runtime.background import map_ahead
 from yolojax.runtime.compute import usual_workers
-from yolojax.runtime.pipeline import map_ahead
-from yolojax.scoring.nms import edges_of
 
 Subject = TypeVar("Subject")
 
@@ -60,7 +60,8 @@ def drawn(
     kept = []
     with contextlib.closing(map_ahead(one, subjects, 4, min(usual_workers(), 4))) as results:
         for subject, markup in filter(None, results):
-            if (room := room - len(markup.encode())) < 0:
+            room = room - len(markup.encode())
+            if room < 0:
                 break
             kept.append((subject, markup))
     return kept
@@ -71,7 +72,8 @@ def scene(pixels: Pixels, side: int, boxes: Iterable[Box]) -> Html:
     image = Image.fromarray(pixels)
     image.thumbnail((side, side))
     # A small image is shown enlarged, which would enlarge its artefacts too.
-    image.save(encoded := io.BytesIO(), "WEBP", quality=60 if max(image.size) >= USUAL else 80)
+    encoded = io.BytesIO()
+    image.save(encoded, "WEBP", quality=60 if max(image.size) >= USUAL else 80)
     source = "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
     shape = image.width / image.height
     widest = image.width * max(1, USUAL / max(image.size))
@@ -103,7 +105,9 @@ def boxes_of(verdict: Verdict, names: Sequence[str]) -> list[Box]:
 
     def box(mark: np.void) -> Box:
         kind, classes = int(mark["kind"]), {int(mark["label"]), int(mark["rival"])} - {NOTHING}
-        caption = short(names[mark["label"]]) + f" {mark['score']:.2f}" * (kind == FALSE_ALARM)
+        caption = short(names[mark["label"]]) + (
+            f" {mark['score']:.2f}" if kind == FALSE_ALARM else ""
+        )
         return Box(
             KINDS[kind][0], mark["box"], caption * (kind != HIT), kind == MISS, sorted(classes)
         )

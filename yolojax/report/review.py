@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from yolojax.report.mistakes import NOTHING, Verdict, judge
-from yolojax.scoring.darknet_map import (
+from yolojax.metrics.accumulator import APAccumulator
+from yolojax.metrics.darknet_map import (
     MapSettings,
     Score,
     ScoredImage,
     Tally,
     precision_by_recall,
 )
-from yolojax.scoring.ledger import Ledger
+from yolojax.report.mistakes import NOTHING, Verdict, judge
 
 RECALLS = np.arange(101) / 100
 THRESHOLDS = np.arange(1, 100) / 100
@@ -83,7 +83,7 @@ class Reviewer:
 
     def __init__(self, classes: int, settings: MapSettings) -> None:
         self._settings = settings
-        self._ledger, self._images = Ledger(classes, settings), 0
+        self._ledger, self._images = APAccumulator(classes, settings), 0
         self._counts = Counts(classes)
         self._confusion: Confusion = collections.Counter()
         # For each class, and None for all: a heap of (mistakes, earliness, verdict).
@@ -92,7 +92,8 @@ class Reviewer:
         )
 
     def observe(self, image: ScoredImage) -> None:
-        self._ledger.add(rows := image.matches, image.truths)
+        rows = image.matches
+        self._ledger.add(rows, image.truths)
         self._images += 1
         self._counts.add(rows)
         verdict, mistakes = judge(image, self._settings), collections.Counter[int | None]()

@@ -7,15 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolojax.data.dataset import Dataset
-from yolojax.data.label_paths import LabelFinder
+from yolojax.dataset.dataset import Dataset
+from yolojax.dataset.paths import LabelFinder
 from yolojax.diagnostics import Problems
+from yolojax.display.listener import Listener
+from yolojax.display.page import Html, section, tag
 from yolojax.formats import kinds
 from yolojax.formats.labels import LabelReader
 from yolojax.formats.outputs import write_text
-from yolojax.formats.spreadsheet import csv_text
-from yolojax.scoring.nms import overlap
-from yolojax.scoring.suspects import CONFUSED, MISPLACED, MISSING, NONE, UNSEEN, WRONG_CLASS
+from yolojax.formats.tables import csv_text
+from yolojax.media.images import Pixels
+from yolojax.metrics.label_issues import CONFUSED, MISPLACED, MISSING, NONE, UNSEEN, WRONG_CLASS
+from yolojax.metrics.nms import edges_of, overlap
+from yolojax.report import pictures
+from yolojax.report.pictures import Box
 
 VERSION = 1
 REASONS = {
@@ -38,7 +43,7 @@ _DETAILS = {
 }
 
 
-class Task(NamedTuple):
+class LabelIssueRow(NamedTuple):
     """`row` is the line of the label `file`, counted from 1. A missing label has none."""
 
     suspect: np.void
@@ -61,7 +66,7 @@ class Task(NamedTuple):
         )
 
 
-def work_list(suspects: np.ndarray, dataset: Dataset, names: Sequence[str]) -> list[Task]:
+def work_list(issues: np.ndarray, dataset: Dataset, names: Sequence[str]) -> list[LabelIssueRow]:
     finder = LabelFinder(Problems())
 
     @functools.cache
@@ -73,19 +78,20 @@ def work_list(suspects: np.ndarray, dataset: Dataset, names: Sequence[str]) -> l
         count = len(dataset.boxes[number])
         return path, lines if len(lines) == count else [None] * count  # if it was edited meanwhile
 
-    def task(suspect: np.void) -> Task:
-        file, lines = label_file(number := int(suspect["image"]))
+    def task(suspect: np.void) -> LabelIssueRow:
+        number = int(suspect["image"])
+        file, lines = label_file(number)
         row = None if suspect["truth"] == NONE else lines[suspect["truth"]]
         labelled, detected = (
             "" if suspect[side] == NONE else names[suspect[side]]
             for side in ("labelled", "detected")
         )
-        return Task(suspect, dataset.images[number], file, row, labelled, detected)
+        return LabelIssueRow(suspect, dataset.images[number], file, row, labelled, detected)
 
-    return list(map(task, suspects))
+    return list(map(task, issues))
 
 
-def write_work_list(path: Path, tasks: Sequence[Task]) -> None:
+def write_work_list(path: Path, tasks: Sequence[LabelIssueRow]) -> None:
     """The box is the model's, as a label row would have it, or else the label's."""
     rows: list[Sequence[object]] = [HEADINGS]
     for task in tasks:
@@ -95,3 +101,68 @@ def write_work_list(path: Path, tasks: Sequence[Task]) -> None:
         start = f"{suspect['suspicion']:.2f}", task.reason, task.file, task.row, task.image
         rows.append((*start, task.labelled, task.detected, score, *box, task.detail, VERSION))
     write_text(path, csv_text(rows), kinds.WORK_LIST)
+
+
+MOST_SHOWN, PICTURE_BYTES = 60, 700_000
+_KEY = ("label", "the label"), ("seen", "what the model sees"), ("other", "other labels")
+_CONTEXT, _LEAST_SHARE = 2.2, 0.15
+
+
+def work_list_section(tasks: Sequence[LabelIssueRow], dataset: Dataset, listener: Listener) -> Html:
+    def draw(task: LabelIssueRow, _: str, pixels: Pixels) -> Html:
+        return _card(task, pixels, dataset.boxes[task.suspect["image"]])
+
+    first = ((int(task.suspect["image"]), task) for task in tasks[:MOST_SHOWN])
+    cards = [card for _, card in pictures.drawn(first, draw, PICTURE_BYTES, dataset, listener)]
+    explanation = (
+        "Where the model and the labels disagree, most suspicious first. Either may be wrong."
+    )
+    if len(cards) < len(tasks):
+        explanation += (
+            f" These are {len(cards)} of {len(tasks):,}; --review FILE.csv lists them all."
+        )
+    body = (
+        [pictures.key(_KEY), tag("div", *cards, class_="pictures")]
+        if tasks
+        else [tag("p", "None.")]
+    )
+    return section("Labels to check", explanation, *body, id="suspects")
+
+
+def _card(task: LabelIssueRow, pixels: Pixels, truths: np.ndarray) -> Html:
+    suspect = task.suspect
+    boxes = (
+        ([Box("label", suspect["label_box"], pictures.short(task.labelled), True)])
+        if task.labelled
+        else []
+    )
+    if task.detected:
+        caption = f"{pictures.short(task.detected)} {suspect['score']:.2f}"
+        boxes.append(Box("seen", suspect["box"], caption))
+    close_up, start, extent = _close_up(pixels, np.array([each.box for each in boxes]))
+    near = (np.abs(truths[:, 1:3] - start - extent / 2) < (extent + truths[:, 3:]) / 2).all(1)
+    others = [
+        Box("other", truths[i, 1:]) for i in np.flatnonzero(near)[:40] if i != suspect["truth"]
+    ]
+    moved = pictures.moved(others + boxes, start, extent)
+    heading = tag("strong", task.reason.capitalize() + (f", row {task.row}" if task.row else ""))
+    detail = tag("span", f"{task.detail[0].upper()}{task.detail[1:]}.")
+    classes = {int(suspect[side]) for side in ("labelled", "detected")} - {NONE}
+    return tag(
+        "figure",
+        pictures.scene(close_up, pictures.SMALL, moved),
+        tag("figcaption", heading, detail, pictures.path_text(task.image)),
+        data_of=" ".join(map(str, sorted(classes))),
+    )
+
+
+def _close_up(pixels: Pixels, boxes: np.ndarray) -> tuple[Pixels, np.ndarray, np.ndarray]:
+    """Four by three, around the boxes. Also its corner and extent, in fractions of the image."""
+    size = np.array(pixels.shape[1::-1])
+    edges = edges_of(boxes).clip(0, 1)
+    low, high = edges[:, :2].min(0) * size, edges[:, 2:].max(0) * size
+    unit = max(_CONTEXT * ((high - low) / [4, 3]).max(), min(_LEAST_SHARE * size.max(), 160) / 4, 1)
+    extent = np.minimum(unit * np.array([4, 3]), size).astype(int)
+    start = ((low + high - extent) / 2).clip(0, size - extent).astype(int)
+    (left, top), (right, bottom) = start, start + extent
+    return np.ascontiguousarray(pixels[top:bottom, left:right]), start / size, extent / size

@@ -5,19 +5,19 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolojax.data.dataset import Dataset
-from yolojax.data.images import Pixels
+from yolojax.dataset.dataset import Dataset
+from yolojax.display.listener import Listener
 from yolojax.display.page import Html, tag
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_text
-from yolojax.project.inputs import Inputs
+from yolojax.media.images import Pixels
+from yolojax.metrics.coco_map import CocoScore
+from yolojax.project.model import ModelFiles
 from yolojax.report import pictures
 from yolojax.report.mistakes import Verdict
 from yolojax.report.page import report_page
 from yolojax.report.review import Review
-from yolojax.report.work_list import Task
-from yolojax.report.work_list_section import work_list_section
-from yolojax.scoring.coco_map import CocoScore
+from yolojax.report.work_list import LabelIssueRow, work_list_section
 
 PICTURE_BYTES = 3_000_000
 MOST_PICTURES = 240
@@ -25,15 +25,15 @@ MOST_PICTURES = 240
 
 def write_report(
     path: Path,
-    inputs: Inputs,
+    model: ModelFiles,
     valid: Dataset,
     review: Review,
     coco: CocoScore | None,
-    tasks: Sequence[Task] = (),
+    tasks: Sequence[LabelIssueRow],
+    listener: Listener,
 ) -> None:
-    sources, names, listener = inputs.sources, inputs.names, inputs.listener
-    title = os.path.basename(str(sources.weights))
-    origin = f"{os.path.basename(sources.cfg or 'ONNX Runtime')} on {valid.source}"
+    names, title = model.names, os.path.basename(str(model.weights))
+    origin = f"{os.path.basename(model.runner)} on {valid.source}"
     worst = {verdict.number for verdict in review.overall.worst}
 
     def draw(verdict: Verdict, image: str, pixels: Pixels) -> Html:
@@ -47,8 +47,8 @@ def write_report(
     chosen = ((verdict.number, verdict) for verdict in _by_priority(review))
     drawn = pictures.drawn(chosen, draw, PICTURE_BYTES, valid, listener)
     gallery = {verdict.number: markup for verdict, markup in drawn}
-    suspects = work_list_section(tasks, valid, listener)
-    write_text(path, report_page(title, origin, names, review, coco, gallery, suspects), kinds.PAGE)
+    issues = work_list_section(tasks, valid, listener)
+    write_text(path, report_page(title, origin, names, review, coco, gallery, issues), kinds.PAGE)
 
 
 def _by_priority(review: Review) -> list[Verdict]:

@@ -1,16 +1,18 @@
-"""A thread that does slow work, such as writing files, in the order in which it was asked for."""
+"""Work in other threads: slow jobs in their order, and loading ahead of the step."""
 
 import collections
 import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 _NICENESS = 10  # on a core that it must share, it then takes about a tenth
 
 
-class Background:
+class BackgroundWorker:
     """It gives way to the other threads. The work must handle its own failures."""
 
     def __init__(self, name: str) -> None:
@@ -66,3 +68,27 @@ class Background:
                 return None
             self._doing, work = self._waiting.popleft()
             return work
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_ahead(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int | Callable[[], int],
+    workers: int,
+) -> Generator[Result, None, None]:
+    """`map`, in order, with up to `ahead` results being made in the background. It may vary."""
+    pool = ThreadPoolExecutor(workers, "loader")
+    pending: collections.deque[Future[Result]] = collections.deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            while len(pending) > (ahead() if callable(ahead) else ahead):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -17,7 +17,7 @@ from yolojax.diagnostics import excerpt, refusal
 from yolojax.runtime.compute import Cluster
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.server import LOOPBACK
-from yolojax.runtime.signals import StopRequest
+from yolojax.signals import StopRequest
 
 SECONDS_TO_JOIN = 300
 SECONDS_OF_SILENCE = 30
@@ -66,7 +66,8 @@ def leave_after_failure(status: int) -> None:
     which may be dead, or be waiting for this one's next step."""
     if jax.distributed.is_initialized():
         if not _someone_has_gone.is_set():
-            (orderly := threading.Thread(target=jax.distributed.shutdown, daemon=True)).start()
+            orderly = threading.Thread(target=jax.distributed.shutdown, daemon=True)
+            orderly.start()
             orderly.join(SECONDS_TO_LEAVE)
         os._exit(status)
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 
 from jax.stages import Compiled
 
+from yolojax import signals
 from yolojax.display.listener import Listener
-from yolojax.runtime import signals
 
 _SECONDS_PER_LOOK = 0.1
 _NAME = "yolojax compiler"

@@ -110,7 +110,8 @@ def begin(
     matmuls = jax.config.values["jax_default_matmul_precision"] if machine.tf32 else "highest"
     request = _Request(step, model, tree, tuple(leaves), tuple(options), matmuls)
     with _lock:
-        if (known := _recent.pop(request, None)) is None or known.failed:
+        known = _recent.pop(request, None)
+        if known is None or known.failed:
             known = Compilation(functools.partial(_obtain, request, machine))
         _recent[request] = known
         if len(_recent) > _MOST_KEPT:

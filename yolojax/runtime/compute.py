@@ -3,7 +3,10 @@
 import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
+
+import platformdirs
 
 from yolojax.runtime import cgroups
 from yolojax.spec.settings import Precision
@@ -73,7 +76,13 @@ class Compute:
     together: int | None = None  # mini-batches in one pass on each device; None chooses
     tf32: bool = True
     deterministic: bool = True
+    owns_process: bool = False  # whether the whole process may be set up for it, as by a command
 
     @property
     def names_the_cpu(self) -> bool:
         return any(getattr(device, "platform", device) == "cpu" for device in self.devices)
+
+
+def cache_folder() -> Path:
+    """Where compiled steps and downloads are kept."""
+    return platformdirs.user_cache_path("yolojax", appauthor=False)

@@ -157,11 +157,11 @@ class Machine:
     def __str__(self) -> str:
         own = self.local().devices
         if self.on_cpu:
-            parts = [f"CPU, {cores()} cores" + f" as {len(own)} devices" * (len(own) > 1)]
+            parts = [f"CPU, {cores()} cores" + (f" as {len(own)} devices" if len(own) > 1 else "")]
         else:
             numbers = ",".join(str(device.local_hardware_id) for device in own)
             parts = [f"{own[0].platform.upper()} {numbers}", own[0].device_kind]
-        parts += [f"in each of {self.processes} processes"] * (self.processes > 1)
+        parts += ([f"in each of {self.processes} processes"]) if self.processes > 1 else []
         return ", ".join(parts)
 
     def describe_precision(self) -> str:

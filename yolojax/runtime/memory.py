@@ -54,7 +54,8 @@ def host_bytes() -> int:
     limits = [psutil.virtual_memory().available, cgroups.free_bytes()]
     if sys.platform == "linux":
         process = psutil.Process()
-        if (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
+        if address_space != psutil.RLIM_INFINITY:
             limits.append(address_space - process.memory_info().vms)
     return int(min(limits))
 

@@ -13,8 +13,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from yolojax.diagnostics import refusal
 from yolojax.runtime import allocator, cgroups, cluster, memory, nvidia
-from yolojax.runtime.cache_folder import cache_folder
-from yolojax.runtime.compute import Compute, cores, slurm_cards
+from yolojax.runtime.compute import Compute, cache_folder, cores, slurm_cards
 from yolojax.runtime.devices import Machine
 
 _GIB = 2**30
@@ -39,11 +38,13 @@ def prepare_process(compute: Compute, *, training: bool = False) -> Machine:
         os.environ.setdefault("NPROC", str(cores()))
     cv2.setNumThreads(1)  # the loader's own threads already fill the cores
     sys.setswitchinterval(_SECONDS_PER_TURN)
-    if numbers := _numbers(compute):
+    numbers = _numbers(compute)
+    if numbers:
         _expose(numbers)
     if compute.cluster:
         cluster.join(compute.cluster, numbers or slurm_cards())
-    if (machine := Machine.of(compute)).on_cpu:
+    machine = Machine.of(compute)
+    if machine.on_cpu:
         allocator.keep_freed_memory()
     return machine
 

@@ -1,12 +1,15 @@
 """A web server for a few generated pages. It never reads the disk."""
 
 import contextlib
+import re
 import socket
 import socketserver
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
+
+from yolojax.diagnostics import refusal
 
 LOOPBACK = "127.0.0.1"
 
@@ -42,7 +45,8 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
     def do_GET(self) -> None:
-        if not (render := self.server.pages.get(self.path.partition("?")[0])):
+        render = self.server.pages.get(self.path.partition("?")[0])
+        if not render:
             self.send_error(404)
             return
         content = render().encode()
@@ -66,3 +70,13 @@ def serving(address: Address, pages: Mapping[str, Callable[[], str]]) -> Iterato
             yield address._replace(port=server.server_address[1])
         finally:
             server.shutdown()
+
+
+def parse_address(text: str) -> Address:
+    """`PORT` on this machine alone, or `HOST:PORT`."""
+    match = re.fullmatch(
+        r"(?:([\w-]{1,63}(?:\.[\w-]{1,63})*):|\[([\w:.%]+)\]:)?(\d{1,5})", text, re.ASCII
+    )
+    if not match or int(match[3]) >= 2**16:
+        raise refusal("serve", f"{text!r} is not PORT or HOST:PORT, with a port to 65535")
+    return Address(match[1] or match[2] or LOOPBACK, int(match[3]))

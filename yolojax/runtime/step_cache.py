@@ -29,8 +29,7 @@ from jax.experimental import serialize_executable
 from jax.stages import Compiled
 
 from yolojax.runtime import nvidia
-from yolojax.runtime.cache_folder import cache_folder
-from yolojax.runtime.compute import cores
+from yolojax.runtime.compute import cache_folder, cores
 
 MOST_BYTES = 2 * 2**30
 _SUFFIX = ".step"
@@ -60,11 +59,14 @@ def key_for(description: object, devices: Sequence[Device]) -> str | None:
 
 
 def load(key: str, devices: Sequence[Device]) -> Compiled | None:
-    if not (folder := _folder()):
+    folder = _folder()
+    if not folder:
         return None
     try:
-        content = memoryview((path := folder / f"{key}{_SUFFIX}").read_bytes())
-        if content[:_DIGEST_BYTES] != _digest(key, body := content[_DIGEST_BYTES:]):
+        path = folder / f"{key}{_SUFFIX}"
+        content = memoryview(path.read_bytes())
+        body = content[_DIGEST_BYTES:]
+        if content[:_DIGEST_BYTES] != _digest(key, body):
             return None
         code, inputs, outputs = pickle.loads(zlib.decompress(body))
         step = serialize_executable.deserialize_and_load(
@@ -114,7 +116,8 @@ def _watch_jax() -> None:
 
 
 def _store(key: str, step: Compiled) -> None:
-    if not (folder := _folder()):
+    folder = _folder()
+    if not folder:
         return
     with contextlib.suppress(Exception):  # a full disk, or a device that cannot serialise
         body = zlib.compress(pickle.dumps(serialize_executable.serialize(step)), 1)
@@ -136,7 +139,8 @@ def _prune(entries: Iterable[Path]) -> None:
     """Those that were used longest ago go first."""
     total, known = 0, [(path.stat(), path) for path in entries]
     for status, path in sorted(known, key=lambda pair: -pair[0].st_mtime_ns):
-        if (total := total + status.st_size) > MOST_BYTES:
+        total = total + status.st_size
+        if total > MOST_BYTES:
             path.unlink(missing_ok=True)
 
 
@@ -147,7 +151,8 @@ def _folder() -> Path | None:
     if not outer or "://" in str(outer):
         return None
     with contextlib.suppress(OSError):
-        (folder := Path(outer) / "yolojax-steps").mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = Path(outer) / "yolojax-steps"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return folder if os.access(folder, os.R_OK | os.W_OK) else None
     return None
 

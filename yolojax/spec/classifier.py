@@ -77,7 +77,8 @@ class Softmax(Ending):
     noloss: Annotated[bool, Key("Leave the learning to the `[cost]` after it.")] = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        if (count := math.prod(inputs[0])) % self.groups:
+        count = math.prod(inputs[0])
+        if count % self.groups:
             problem = f"groups={self.groups} does not divide the {count} classes"
             raise SpecError(problem, "use groups=1", "groups")
         return super().shape(*inputs)

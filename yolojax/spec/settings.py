@@ -130,7 +130,8 @@ class MultiScale:
         """Each size that these iterations use, in the order of its first use."""
         unseen = set(self.sizes())
         for iteration in itertools.chain(iterations[::ITERATIONS_PER_SIZE], iterations[-1:]):
-            if (size := self.size(iteration, seed)) in unseen:
+            size = self.size(iteration, seed)
+            if size in unseen:
                 unseen.remove(size)
                 yield size
             if not unseen:

@@ -18,9 +18,11 @@ SEEN_PIXELS = 8  # a box with shorter sides, in the network's input, is seldom f
 
 def read_tile(text: str) -> str:
     """`WxH`, `auto` or `off`. One number is a square."""
-    if (word := text.lower()) in (AUTO, OFF, "0"):
+    word = text.lower()
+    if word in (AUTO, OFF, "0"):
         return AUTO if word == AUTO else OFF
-    if not (match := re.fullmatch(r"([0-9]{1,9})(?:[x×]([0-9]{1,9}))?", word)):
+    match = re.fullmatch(r"([0-9]{1,9})(?:[x×]([0-9]{1,9}))?", word)
+    if not match:
         raise SpecError("is not a size", f"write WIDTHxHEIGHT, such as 640x480, or {AUTO} or {OFF}")
     sides = int(match[1]), int(match[2] or match[1])
     if not SMALLEST_TILE <= min(sides) <= max(sides) <= LARGEST_TILE:

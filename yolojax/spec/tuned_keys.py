@@ -5,17 +5,11 @@ from typing import Annotated, NamedTuple
 
 from yolojax.spec.keys import Key
 
-NEWEST_VERSION = 2
-
 
 @dataclass(frozen=True, kw_only=True)
 class TunedSettings:
     """The keys that stay on the host."""
 
-    tuned_version: Annotated[
-        int,
-        Key("If absent, a new run takes the newest, and writes it.", low=1, high=NEWEST_VERSION),
-    ] = 1
     tuned_rate: Annotated[
         float | None,
         Key(

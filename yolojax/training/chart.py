@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from yolojax.display.draw import font_of, write_picture
 from yolojax.display.svg_chart import Axis, Scale
 from yolojax.formats.metrics import History
-from yolojax.scoring.measures import measure_in
+from yolojax.metrics.measures import measure_in
 
 Rgb = tuple[int, int, int]
 
@@ -58,7 +58,8 @@ class _Canvas:
             cv2.circle(self._pixels, point, radius, colour, cv2.FILLED, cv2.LINE_AA, _FRACTION_BITS)
 
     def picture(self) -> Image.Image:
-        pen = ImageDraw.Draw(image := Image.fromarray(self._pixels))
+        image = Image.fromarray(self._pixels)
+        pen = ImageDraw.Draw(image)
         for place, words, colour, anchor, size in self._texts:
             pen.text(place, words, colour, font_of(size), anchor)
         return image

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from yolojax.display.darknet_lines import IterationFigures
+from yolojax.display.listener import IterationFigures
 from yolojax.display.page import Html, figures, join, page, section, table, tag
 from yolojax.display.svg_chart import Axis, Point, Series, chart, thinned
 from yolojax.formats.metrics import History
-from yolojax.scoring.measures import AnyScore, class_table, measure_in
+from yolojax.metrics.accuracy import AnyScore
+from yolojax.metrics.measures import measure_in
 
 MOST_POINTS = 600
 SECONDS_PER_UPDATE = 2.0
@@ -109,15 +110,17 @@ class LivePage:
     def _figures(self, has_ended: bool) -> list[tuple[str, str]]:
         done = max((row["iteration"] for row in self.history.rows[-1:]), default=0)
         pairs = [("Iteration", f"{done:,} of {self.max_batches:,}")]
-        if latest := self.latest:
+        latest = self.latest
+        if latest:
             pairs += [
                 ("Average loss", f"{latest.average_loss:.4g}"),
                 ("Rate", f"{latest.rate:.3g}"),
                 ("Images/s", f"{latest.images_per_second:.1f}"),
-                *[("Time left", latest.time_left)] * (not has_ended),
+                *(([("Time left", latest.time_left)]) if not has_ended else []),
             ]
         measure = measure_in(self.history.rows)
-        if scores := self.history.series(measure.key)[1]:
+        scores = self.history.series(measure.key)[1]
+        if scores:
             pairs += [
                 (measure.title, f"{scores[-1]:.3f}"),
                 (f"Best {measure.name}", f"{max(scores):.3f}"),
@@ -125,9 +128,10 @@ class LivePage:
         return pairs
 
     def _classes(self) -> str:
-        if not (score := self.score):
+        score = self.score
+        if not score:
             return ""
-        headings, cells = class_table(score)
+        headings, cells = score.class_table()
         rows = ((name, *row) for name, row in zip(self.names, cells, strict=True))
         scored, _ = self.history.series(measure_in(self.history.rows).key)
         note = f"At iteration {max(scored, default=0):,}."

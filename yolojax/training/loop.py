@@ -14,38 +14,37 @@ import jax
 import numpy as np
 
 from yolojax.diagnostics import Diagnostic, InputError, Location, is_out_of_memory, refusal
-from yolojax.display.darknet_lines import IterationFigures
-from yolojax.display.listener import Listener
-from yolojax.inference.evaluation import Evaluator
+from yolojax.display.listener import IterationFigures, Listener
+from yolojax.inference.jax_evaluator import JaxEvaluator
+from yolojax.loader.batches import Batch, BatchSource
 from yolojax.project.run_files import Claim, RunFiles
 from yolojax.runtime.cluster import StopVote, noticing_losses
 from yolojax.runtime.devices import Machine
 from yolojax.runtime.server import Address, serving
-from yolojax.runtime.signals import Interrupted, StopRequest, Terminated, stop_requests
-from yolojax.scoring.measures import metrics_of
+from yolojax.signals import Interrupted, StopRequest, Terminated, stop_requests
 from yolojax.spec.settings import Size
-from yolojax.training import foresight
+from yolojax.training import precompile
 from yolojax.training.agreement import check_agreement
-from yolojax.training.batches import Batch, BatchSource
 from yolojax.training.divergence import DivergenceWatch
-from yolojax.training.learner import Learner, Snapshot, Step
 from yolojax.training.live_page import LivePage
+from yolojax.training.loaders import LoaderBuilder, LoaderCache
 from yolojax.training.memory import fit_to_memory
 from yolojax.training.pacing import Pacer
 from yolojax.training.plan import Plan
-from yolojax.training.reuse import Reuse
 from yolojax.training.saving import FAILED_EVALUATION, IdleSaver, Saver
-from yolojax.training.supply import Supply
+from yolojax.training.trainer import Snapshot, Step, Trainer
 
 BATCHES_SHOWN = 4
 
 
-class Ending(NamedTuple):
+class RunResult(NamedTuple):
     files: RunFiles  # the plan's, unless another run took their folder
     stop: StopRequest  # it holds a signal that came as the run was finishing
 
 
-def train(plan: Plan, machine: Machine, listener: Listener, reuse: Reuse | None = None) -> Ending:
+def train(
+    plan: Plan, machine: Machine, listener: Listener, reuse: LoaderCache | None = None
+) -> RunResult:
     """Raises `Interrupted` after a signal, and `InputError` if the run cannot go on."""
     files, machine = plan.files, machine.for_training(plan.options.compute.precision)
     with noticing_losses(machine), contextlib.ExitStack() as held:
@@ -53,46 +52,49 @@ def train(plan: Plan, machine: Machine, listener: Listener, reuse: Reuse | None 
         listener.note(plan.start.summary)
         claim = None
         if machine.process == 0:
-            if warning := files.unmounted_drive():
+            warning = files.unmounted_drive()
+            if warning:
                 listener.warn(warning)
             claim = Claim(files, 3 * plan.start.weight_bytes)
             held.callback(claim.close)
             listener.note(f"Writing {files.stem}_* to {files.folder.absolute()}")
         if plan.valid:
-            foresight.begin_scoring_step(_evaluator(plan, machine, listener), plan)
-        supply = Supply(plan, machine, listener, reuse or Reuse())
-        fit = fit_to_memory(plan, machine, listener, supply.wanted_bytes())
-        plan, learner = replace(plan, cfg=fit.cfg), fit.learner
-        together = f", with {learner.together} mini-batches together" * (learner.together > 1)
-        listener.note(f"Training in {machine.describe_precision()}{together}")
-        source = supply.source(fit)
-        evaluator = (
-            _evaluator(plan, machine, listener, *supply.scoring_bytes(fit)) if plan.valid else None
+            precompile.begin_scoring_step(_evaluator(plan, machine, listener), plan)
+        loaders = LoaderBuilder(plan, machine, listener, reuse or LoaderCache())
+        fit = fit_to_memory(plan, machine, listener, loaders.wanted_bytes())
+        plan, trainer = replace(plan, cfg=fit.cfg), fit.trainer
+        together = (
+            f", with {trainer.together} mini-batches together" if trainer.together > 1 else ""
         )
-        saver = (Saver if claim else IdleSaver)(plan, learner, listener, claim)
+        listener.note(f"Training in {machine.describe_precision()}{together}")
+        source = loaders.source(fit)
+        evaluator = (
+            _evaluator(plan, machine, listener, *loaders.scoring_bytes(fit)) if plan.valid else None
+        )
+        saver = (Saver if claim else IdleSaver)(plan, trainer, listener, claim)
         held.callback(saver.close)
-        run = _Run(plan, learner, source, evaluator, saver, listener)
+        run = _Run(plan, trainer, source, evaluator, saver, listener)
         if plan.options.serve and machine.process == 0:
             _serve(plan.options.serve, run.live, held, listener)
         try:
             run.run()
         except BaseException as error:
             run.conclude(error)
-            if learner.together > 1 and is_out_of_memory(error):
-                problem = f"out of memory, with {learner.together} mini-batches together"
-                fix = f"pass --together {learner.together // 2}"
+            if trainer.together > 1 and is_out_of_memory(error):
+                problem = f"out of memory, with {trainer.together} mini-batches together"
+                fix = f"pass --together {trainer.together // 2}"
                 raise refusal("--together", problem, fix) from error
             raise
         run.conclude(None)
-        return Ending(saver.files, run.stop)
+        return RunResult(saver.files, run.stop)
 
 
 def _evaluator(
     plan: Plan, machine: Machine, listener: Listener, staying: int = 0, room: int = 0
-) -> Evaluator:
+) -> JaxEvaluator:
     """In float32 whatever the training's precision, as the saved weights will be scored."""
     assert plan.valid
-    return Evaluator(
+    return JaxEvaluator(
         plan.cfg.network,
         plan.valid,
         plan.difficult,
@@ -103,6 +105,7 @@ def _evaluator(
         with_loss=True,
         staying_bytes=staying,
         room_bytes=room,
+        names=plan.names,
         top=plan.top,
     )
 
@@ -132,14 +135,14 @@ class _Run:
     def __init__(
         self,
         plan: Plan,
-        learner: Learner,
+        trainer: Trainer,
         source: BatchSource,
-        evaluator: Evaluator | None,
+        evaluator: JaxEvaluator | None,
         saver: Saver,
         listener: Listener,
     ) -> None:
-        self.plan, self.learner, self.source, self.listener = plan, learner, source, listener
-        self.machine, self.progress = learner.machine, plan.start.progress
+        self.plan, self.trainer, self.source, self.listener = plan, trainer, source, listener
+        self.machine, self.progress = trainer.machine, plan.start.progress
         self.saver = saver
         self.evaluator, self.stop = evaluator, StopRequest()
         self.divergence = DivergenceWatch(plan.cfg, plan.recipe, listener)
@@ -153,11 +156,11 @@ class _Run:
     def run(self) -> None:
         if self.evaluator and self.plan.options.try_evaluation:
             self.listener.note("Checking that scoring works")
-            self.evaluator.evaluate(self.learner.state.variables, [0])
+            self.evaluator.evaluate(self.trainer.state.variables, [0])
         self.saver.open()
         iterations = self.plan.iterations
         batches = self.source.batches(iterations)
-        sizes = foresight.coming_sizes(self.learner, self.plan)
+        sizes = precompile.coming_sizes(self.trainer, self.plan)
         with stop_requests() as self.stop, contextlib.closing(batches), sizes:
             vote = StopVote(self.machine, self.stop)
             try:
@@ -190,17 +193,17 @@ class _Run:
         self.saver.write_page(self.live.whole)
 
     def _launch(self, batches: Iterator[Batch]) -> None:
-        size = self.learner.next_size
+        size = self.trainer.next_size
         is_typical, alone = not self.pacer.is_first(size), self.pacer.launch(size)
         if alone:
             self._settle()
-            self.learner.compiled(size)
+            self.trainer.compiled(size)
         if not self.running:
             self.clock = time.perf_counter()
         batch = next(batches)
-        step = self._step_alone(batch, size) if alone else self.learner.step(batch)
+        step = self._step_alone(batch, size) if alone else self.trainer.step(batch)
         self.running.append(_Running(step, size, is_typical))
-        count = self.learner.iteration - self.plan.start.progress.iteration
+        count = self.trainer.iteration - self.plan.start.progress.iteration
         if self.plan.options.show_images and count <= BATCHES_SHOWN:
             self.saver.show(batch)
 
@@ -210,7 +213,8 @@ class _Run:
         if isinstance(images, np.ndarray):
             images = self.machine.local().scatter(images, 1)
         batch, began = batch._replace(images=images.block_until_ready()), time.perf_counter()
-        jax.block_until_ready((step := self.learner.step(batch)).metrics)
+        step = self.trainer.step(batch)
+        jax.block_until_ready(step.metrics)
         self.pacer.time_alone(size, time.perf_counter() - began)
         return step
 
@@ -242,9 +246,10 @@ class _Run:
 
     def _between_iterations(self, done: int, signal: int | None) -> None:
         if self.saver.wants(done, self.pacer.pace * (1 + len(self.running))):
-            self.unsaved[done] = self.learner.snapshot()
+            self.unsaved[done] = self.trainer.snapshot()
             self._save_if_due()
-        if (scoring := self.plan.scores_at(done)) or signal:
+        scoring = self.plan.scores_at(done)
+        if scoring or signal:
             self._settle()
         if signal:
             raise Interrupted(signal)
@@ -265,7 +270,7 @@ class _Run:
             average_loss=math.nan if average is None else average,
             rate=rate,
             seconds=seconds,
-            images_per_update=self.learner.network.batching.images,
+            images_per_update=self.trainer.network.batching.images,
             pace=self.pacer.pace,
             epochs=self.plan.epochs_at(iteration),
         )
@@ -282,26 +287,29 @@ class _Run:
 
         with self.saver.surviving("the evaluation", code=FAILED_EVALUATION):
             score = self.evaluator.evaluate(
-                self.learner.state.variables, until_stopped(len(self.evaluator.valid))
+                self.trainer.state.variables, until_stopped(len(self.evaluator.valid))
             )
-            metrics = metrics_of(score)
+            metrics = score.metrics()
             headline = metrics[self.plan.task.measure.key]
             if headline >= (self.progress.best_map or 0) or self.saver.has_lost_best:
                 self.progress = replace(self.progress, best_map=headline)
                 self.saver.save_best(self.progress)
             self.saver.log(self.progress.iteration, **metrics)
             self.live.score, self.scores = score, [*self.scores, headline]
-            self.listener.score(score, self.plan.names)
+            self.listener.score(score)
         self._tell()
         self.enough = self.plan.has_stalled(self.scores) or self.listener.has_seen_enough()
 
     def _finish(self) -> None:
         self._settle()
         final = self._save_final()
-        if (done := self.progress.iteration) < self.plan.last:
+        done = self.progress.iteration
+        if done < self.plan.last:
             best, score = self.saver.files.weights("best"), max(self.scores, default=0)
             name = self.plan.task.measure.name
-            advice = f". For the best {name}, {score:.4f}, use --weights {best}" * best.exists()
+            advice = (
+                f". For the best {name}, {score:.4f}, use --weights {best}" if best.exists() else ""
+            )
             self.listener.note(f"Stopped early, at iteration {done}{advice}")
         elif self.evaluator:
             self._evaluate()
@@ -314,7 +322,8 @@ class _Run:
         self.listener.note(f"Finished: {final}")
 
     def _save_final(self) -> Path:
-        self.saver.save(self.progress, snapshot := self.learner.snapshot())
+        snapshot = self.trainer.snapshot()
+        self.saver.save(self.progress, snapshot)
         self.saver.wait()
         final = self.saver.files.weights("final")
         try:
@@ -333,7 +342,7 @@ class _Run:
         self.saver.wait()
         diverged = self.divergence.skips and isinstance(error, InputError)
         progressed = (
-            self.learner.iteration == self.progress.iteration > self.plan.start.progress.iteration
+            self.trainer.iteration == self.progress.iteration > self.plan.start.progress.iteration
         )
         # A step that failed for want of another process has taken the state with it.
         intact = self.machine.processes == 1 or isinstance(error, Interrupted | InputError)
@@ -344,12 +353,12 @@ class _Run:
             and self.saver.saved_iteration != self.progress.iteration
         ):
             with self.saver.surviving("saving"):  # the device itself may be what failed
-                self.saver.save(self.progress, self.learner.snapshot())
+                self.saver.save(self.progress, self.trainer.snapshot())
         self.saver.chart(now=True)
         self.saver.wait()
         last = self.saver.files.weights("last")
         if self.saver.saved_iteration is not None and last.exists():
-            elsewhere = f" --backup {last.parent}" * (self.saver.files != self.plan.files)
+            elsewhere = f" --backup {last.parent}" if self.saver.files != self.plan.files else ""
             self.listener.note(
                 f"Iteration {self.saver.saved_iteration} is saved in {last}."
                 f" To continue, run the same command with --resume{elsewhere}"

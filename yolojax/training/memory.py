@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.edits import with_subdivisions
-from yolojax.data.choices import truth_capacity
 from yolojax.diagnostics import is_out_of_memory, refusal
 from yolojax.display.listener import Listener
+from yolojax.loader.batches import BATCHES_AHEAD
+from yolojax.loader.choices import truth_capacity
 from yolojax.runtime import memory
 from yolojax.runtime.devices import Machine
 from yolojax.spec.layers import Convolutional
 from yolojax.spec.network import Network
-from yolojax.training.batches import BATCHES_AHEAD
-from yolojax.training.learner import Learner
 from yolojax.training.pacing import MOST_STEPS_AHEAD
 from yolojax.training.plan import Plan
+from yolojax.training.trainer import Trainer
 
 _GIB = 2**30
 _USABLE, _USABLE_ON_A_CARD = 0.9, 0.95
@@ -43,7 +43,7 @@ class _Budget(NamedTuple):
 
 class Fit(NamedTuple):
     cfg: Cfg
-    learner: Learner
+    trainer: Trainer
     spare_bytes: int  # on each device, once the step has what it needs
 
 
@@ -60,10 +60,11 @@ def fit_to_memory(plan: Plan, machine: Machine, listener: Listener, image_bytes:
     together = first = _first_together(plan, machine, image_bytes)
     shortfall = ""
     while True:
-        learner = Learner(cfg.network, plan.start, capacity, machine, listener, together)
-        if (budget := _measure(plan, learner)).spare >= 0:
+        trainer = Trainer(cfg.network, plan.start, capacity, machine, listener, together)
+        budget = _measure(plan, trainer)
+        if budget.spare >= 0:
             break
-        del learner  # its state would count against the next one
+        del trainer  # its state would count against the next one
         batching, (height, width) = cfg.network.batching, cfg.network.multi_scale.largest
         images = f"a mini-batch of {batching.mini_batch} at {width}x{height}"
         if together > 1:
@@ -84,7 +85,7 @@ def fit_to_memory(plan: Plan, machine: Machine, listener: Listener, image_bytes:
         raise refusal(
             "--together", shortfall, f"pass --together {together}, which fits, or leave it out"
         )
-    return Fit(cfg, learner, int(budget.spare))
+    return Fit(cfg, trainer, int(budget.spare))
 
 
 def _check_shareable(cfg: Cfg, devices: int) -> None:
@@ -99,7 +100,8 @@ def _check_shareable(cfg: Cfg, devices: int) -> None:
 def _first_together(plan: Plan, machine: Machine, image_bytes: int) -> int:
     """The user's number, or a resumed run's own, or an estimate of how many fit."""
     network, devices, saved = plan.cfg.network, len(machine.devices), plan.start.saved
-    if wanted := plan.options.compute.together or (saved and saved.checkpoint.origin.together):
+    wanted = plan.options.compute.together or (saved and saved.checkpoint.origin.together)
+    if wanted:
         return _at_most(wanted, network, devices)
     if machine.on_cpu:
         return 1
@@ -131,7 +133,8 @@ def _in_smaller_parts(cfg: Cfg, devices: int, budget: _Budget, shortfall: str) -
     def per_device(subdivisions: int) -> int:
         return batching.images // math.lcm(subdivisions, devices)
 
-    if (now := per_device(batching.subdivisions)) == 1 or fixed >= room:
+    now = per_device(batching.subdivisions)
+    if now == 1 or fixed >= room:
         side = int(batching.width * math.sqrt(room / (scratch / now + fixed)))
         fix = f"no subdivisions is enough: try width={max(side // 32, 1) * 32}, and height alike"
         raise refusal(cfg.sections[0].place("width"), shortfall, fix)
@@ -158,13 +161,13 @@ def _fixed_bytes(plan: Plan, network: Network, machine: Machine) -> int:
     return (2 + MOST_STEPS_AHEAD) * batch + 6 * plan.start.weight_bytes
 
 
-def _measure(plan: Plan, learner: Learner) -> _Budget:
-    network, machine = learner.network, learner.machine
+def _measure(plan: Plan, trainer: Trainer) -> _Budget:
+    network, machine = trainer.network, trainer.machine
     room, fixed = _room(plan, machine), _fixed_bytes(plan, network, machine)
     try:
-        scratch: float = memory.scratch_bytes(learner.compiled(network.multi_scale.largest))
+        scratch: float = memory.scratch_bytes(trainer.compiled(network.multi_scale.largest))
         if scratch + fixed <= room:
-            learner.warm_up()
+            trainer.warm_up()
     except Exception as error:
         if not is_out_of_memory(error):
             raise

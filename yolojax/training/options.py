@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from yolojax.project.inputs import Sources
+from yolojax.metrics.darknet_map import MapSettings
+from yolojax.project.sources import Sources
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.server import Address
-from yolojax.scoring.darknet_map import MapSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,5 @@ class TrainingOptions:
     chart_copies: tuple[Path, ...] = ()
     tensorboard: bool = False
     serve: Address | None = None
-    recipe_version: int | None = None  # for a new run; otherwise the cfg's, or the newest
     becomes_latest: bool = True  # for a bare `eval.py`
     try_evaluation: bool = True  # before the first iteration

@@ -66,7 +66,8 @@ class Pacer:
         self._busy.append(self._alone[size])
         if self._elapsed < SECONDS_PER_LOOK or len(self._busy) < FEWEST_ITERATIONS_PER_LOOK:
             return
-        if (share := 1 - sum(self._busy) / self._elapsed) > MOST_WAITING:
+        share = 1 - sum(self._busy) / self._elapsed
+        if share > MOST_WAITING:
             problem = f"the device waits for data {share:.0%} of the time"
             self.listener.warn(Diagnostic(Location("loader"), problem, self.remedy, "warning"))
             self._warned = True

@@ -5,24 +5,29 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from yolojax.cfg.build import Cfg
+from yolojax.cfg.bundled import find_cfg
 from yolojax.cfg.edits import with_subdivisions
-from yolojax.data.anchor_checks import check_anchors
-from yolojax.data.census import census
-from yolojax.data.dataset import Dataset
-from yolojax.data.scans import Scans
+from yolojax.dataset.anchors import check_anchors
+from yolojax.dataset.dataset import Dataset
+from yolojax.dataset.scan_cache import ScanCache
+from yolojax.diagnostics import Problems
 from yolojax.display.listener import Listener
 from yolojax.extras import require
 from yolojax.formats.checkpoint import Origin
-from yolojax.formats.datafile import DataFile
+from yolojax.formats.datafile import DataFile, read_datafile
 from yolojax.formats.metrics import Record, read_rows
-from yolojax.inference.tasks import Task, task_of
-from yolojax.project.inputs import Inputs
+from yolojax.project.data import check_overlap, read_scoring_sets
+from yolojax.project.learned_classes import check_decoding
+from yolojax.project.model import ModelFiles, read_inputs, read_training_set
 from yolojax.project.run_files import RunFiles, backup_folder
-from yolojax.project.trained import check_decoding
+from yolojax.project.sources import Reading
 from yolojax.recipes import recipe_of
 from yolojax.recipes.recipe import Recipe
 from yolojax.runtime.compute import Auto
 from yolojax.spec.settings import Precision
+from yolojax.tasks import task_of
+from yolojax.tasks.task import Task
+from yolojax.tiling.statistics import statistics_of
 from yolojax.training.options import TrainingOptions
 from yolojax.training.start import StartPoint, find_start, refuse_if_spent
 
@@ -59,12 +64,11 @@ class Plan:
 
     @functools.cached_property
     def _epoch(self) -> int:
-        return census(self.cfg.network, self.train).images
+        return statistics_of(self.cfg.network, self.train).images
 
     def epochs_at(self, iteration: int) -> float | None:
-        """For a classifier, whose lines say it."""
         seen = iteration * self.cfg.network.batching.images
-        return seen / self._epoch if self.cfg.network.graph.classifies else None
+        return self.task.shown_epochs(seen / self._epoch)
 
     def scores_at(self, iteration: int) -> bool:
         """Darknet's rule, but counted from iteration 0, so that a resume changes nothing."""
@@ -123,90 +127,87 @@ class Plan:
         return Origin(cfg, images, *data, precision, together)
 
 
-def plan_training(options: TrainingOptions, listener: Listener, scans: Scans | None = None) -> Plan:
+def plan_training(
+    options: TrainingOptions, listener: Listener, scans: ScanCache | None = None
+) -> Plan:
     """Raises one `InputError` with every problem in every file."""
     if options.tensorboard:
         require("tensorboard", "--tensorboard")
-    inputs = Inputs(options.sources, listener, training=True, scans=scans)
-    data, problems = inputs.data, inputs.problems
-    if inputs.cfg and data:
-        folder = Path(options.backup) if options.backup else backup_folder(data, problems)
-        files = RunFiles(folder, options.stem or Path(inputs.cfg.path).stem)
-        inputs.settle_tiling(files if options.resume else None)
-    train, cfg = inputs.dataset("train", training=True), inputs.cfg
+    reading = Reading(listener, scans=scans)
+    problems, resumed = reading.problems, None
+    if options.resume and options.sources.data:
+        with Problems().collecting():  # reading the files in full reports what is wrong
+            resumed = _run_files(
+                options, read_datafile(options.sources.data, Problems()), Problems()
+            )
+    data, model = read_inputs(options.sources, reading, training=True, resumed=resumed)
+    train, model = read_training_set(data, model, reading)
     scored = options.map or bool(options.map_every or options.patience)
-    valid, difficult = inputs.scoring_sets() if scored or inputs.has("valid") else (None, None)
-    if train and valid and inputs.has("valid"):
-        inputs.check_overlap(train, valid)
-    if cfg:
-        recipe_of(cfg.network.graph).check(cfg, problems)
-    if cfg and data:
+    valid = difficult = None
+    if scored or data.has("valid"):
+        valid, difficult = read_scoring_sets(data, model.cfg if model else None, reading)
+    if train and valid and data.has("valid"):
+        check_overlap(train, valid, problems)
+    if model:
+        recipe_of(model.network.graph).check(model.cfg, problems)
+    if model and data.file:
         with problems.collecting():
-            start = find_start(options, cfg, files, inputs)
+            files = _run_files(options, data.file, problems)
+            start = find_start(options, model, files, reading)
             if train and not problems.errors:
-                cfg, start = _prepared(options, cfg, train, start, inputs)
-    inputs.conclude()
-    assert cfg and data and train
-
+                cfg, start = _prepared(options, model, train, start, reading)
+    reading.conclude()
+    assert model and data.file and train
     for split, dataset in (("train", train), ("valid", valid)):
         if dataset:
-            listener.note(inputs.describe(split, dataset))
+            listener.note(data.task.describe(dataset, split, model.names))
     rows = read_rows(files.metrics) if start.continues else []
     if not start.in_place and start.continues and files.weights("best").exists():
         # The best weights stay in place, so only a better score may replace them.
-        scores = [
-            start.progress.best_map,
-            *(row.get(task_of(cfg.network).measure.key) for row in rows),
-        ]
+        scores = [start.progress.best_map, *(row.get(data.task.measure.key) for row in rows)]
         best = max(filter(None, scores), default=None)
         start = replace(start, progress=replace(start.progress, best_map=best))
     rows = [row for row in rows if row["iteration"] <= start.progress.iteration]
-    plan = Plan(
-        options,
-        cfg,
-        data,
-        inputs.names,
-        train,
-        valid if scored else None,
-        difficult,
-        files,
-        start,
-        rows,
-        inputs.top,
-    )
+    sets = train, valid if scored else None, difficult
+    plan = Plan(options, cfg, data.file, model.names, *sets, files, start, rows, model.top)
     if start.saved and options.compute.precision == "auto":
         return plan.with_precision(start.saved.checkpoint.origin.precision)
     return plan
 
 
+def _run_files(options: TrainingOptions, data: DataFile, problems: Problems) -> RunFiles:
+    folder = Path(options.backup) if options.backup else backup_folder(data, problems)
+    return RunFiles(folder, options.stem or Path(find_cfg(options.sources.cfg or "")).stem)
+
+
 def _prepared(
-    options: TrainingOptions, cfg: Cfg, train: Dataset, start: StartPoint, inputs: Inputs
+    options: TrainingOptions, model: ModelFiles, train: Dataset, start: StartPoint, reading: Reading
 ) -> tuple[Cfg, StartPoint]:
     """The cfg and weights as the recipe wants them, checked against what the run goes on from."""
-    recipe, saved = recipe_of(cfg.network.graph), start.saved
-    outset = replace(
-        start.outset,
-        iteration=start.progress.iteration,
-        version=options.recipe_version,
-        open_ended=inputs.is_adapted,
+    cfg, recipe, saved = model.cfg, recipe_of(model.network.graph), start.saved
+    start_info = replace(
+        start.start_info, iteration=start.progress.iteration, open_ended=model.is_adapted
     )
     earlier = saved and saved.cfg.network.batching
     if earlier and options.fit_subdivisions and earlier.images == cfg.network.batching.images:
         # `--subdivisions auto` keeps its earlier choice, since batch norm depends on it.
         cfg = with_subdivisions(cfg, earlier.subdivisions)
-    cfg, notes = recipe.prepare_cfg(cfg, train, outset)
+    cfg, notes = recipe.prepare_cfg(cfg, train, start_info)
     if options.sources.weights and not (options.resume and start.in_place):
         # The recipe may have kept the shorter length of the run that made the weights.
         seen = start.progress.iteration * cfg.network.batching.images
         refuse_if_spent(options.sources.weights, seen, cfg.network)
     for note in notes:
-        inputs.listener.note(note)
+        reading.listener.note(note)
     if saved:
         precision = options.compute.precision
-        saved.report_changes(cfg, train, precision, start.progress.seed, inputs.problems)
+        saved.report_changes(cfg, train, precision, start.progress.seed, reading.problems)
         return cfg, start
-    check_anchors(cfg, train, inputs.problems)
-    if weights := options.sources.weights:
-        trained = [index for index in cfg.network.graph.heads if index not in outset.untrained]
-        check_decoding(weights, outset.learned, cfg, trained, inputs.problems)
-    return cfg, replace(start, weights=recipe.prepare_weights(start.weights, cfg.network, outset))
+    check_anchors(cfg, train, reading.problems)
+    weights = options.sources.weights
+    if weights:
+        trained = [index for index in cfg.network.graph.heads if index not in start_info.untrained]
+        check_decoding(weights, start_info.learned, cfg, trained, reading.problems)
+    return cfg, replace(
+        start, weights=recipe.prepare_weights(start.weights, cfg.network, start_info)
+    )

@@ -7,7 +7,8 @@ import numpy as np
 
 from yolojax.cfg.build import Cfg, cfg_from_text
 from yolojax.cfg.changes import describe_changes
-from yolojax.data.dataset import Dataset
+from yolojax.cfg.migrations import checkpoint_cfg
+from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.formats.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
 from yolojax.formats.weights import Arrays, Weights
@@ -25,7 +26,9 @@ class Saved:
 
     @classmethod
     def of(cls, path: Path, checkpoint: Checkpoint) -> "Saved":
-        return cls(path, checkpoint, cfg_from_text(checkpoint.origin.cfg, str(path)))
+        return cls(
+            path, checkpoint, cfg_from_text(checkpoint_cfg(checkpoint.origin.cfg), str(path))
+        )
 
     def weights_for(self, cfg: Cfg) -> Arrays:
         """In file order. Refuses a cfg that cannot go on from this checkpoint."""
@@ -35,7 +38,8 @@ class Saved:
             changes = "; ".join(describe_changes(self.cfg, cfg)[:6])
             problem = f"the cfg's layers have changed since the checkpoint: {changes}"
             raise refusal(where, problem, "restore the cfg, or drop --resume to start afresh")
-        if (recipe := self.cfg.network.graph.recipe) != cfg.network.graph.recipe:
+        recipe = self.cfg.network.graph.recipe
+        if recipe != cfg.network.graph.recipe:
             fix = f"pass --recipe {recipe}, or start a new run from it with --weights and --clear"
             raise refusal(where, f"this run was trained with the {recipe} recipe", fix)
         return {name: stored[name] for name in shapes}

@@ -15,22 +15,22 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from yolojax.diagnostics import Diagnostic, InputError, Location
-from yolojax.display.draw import contact_sheet, draw_boxes, draw_classes, write_picture
+from yolojax.display.draw import contact_sheet, write_picture
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.checkpoint import Checkpoint, Progress, write_checkpoint
 from yolojax.formats.metrics import History, read_rows
 from yolojax.formats.outputs import may_replace, move, write_bytes, write_text
 from yolojax.formats.weights import Arrays, Weights, check_header, write_weights
+from yolojax.loader.batches import Batch
 from yolojax.project.latest_run import LatestRun, write_latest_run
 from yolojax.project.run_files import Claim
-from yolojax.runtime.background import Background
-from yolojax.runtime.signals import Interrupted
-from yolojax.training.batches import Batch
+from yolojax.runtime.background import BackgroundWorker
+from yolojax.signals import Interrupted
 from yolojax.training.chart import write_chart
-from yolojax.training.learner import Learner, Snapshot
 from yolojax.training.plan import Plan
 from yolojax.training.tensorboard import Board
+from yolojax.training.trainer import Snapshot, Trainer
 
 LONGEST_UNSAVED = 600.0
 SECONDS_PER_CHART = 30.0
@@ -41,12 +41,12 @@ FAILED_EVALUATION = "failed-evaluation"  # the code of its warning
 
 class Saver:
     def __init__(
-        self, plan: Plan, learner: Learner, listener: Listener, claim: Claim | None
+        self, plan: Plan, trainer: Trainer, listener: Listener, claim: Claim | None
     ) -> None:
-        self.plan, self.learner, self.listener, self._claim = plan, learner, listener, claim
+        self.plan, self.trainer, self.listener, self._claim = plan, trainer, listener, claim
         self.files, self.history = plan.files, History(plan.files.metrics, list(plan.history))
         self.saved_iteration = plan.start.progress.iteration if plan.start.in_place else None
-        self._origin = plan.origin(learner.machine.precision, learner.together)
+        self._origin = plan.origin(trainer.machine.precision, trainer.together)
         self._saved_at = self._charted_at = self._logged_at = time.monotonic()
         self._weights_at: int | None = None  # the iteration of the `_last` that we wrote
         self._is_described = False
@@ -54,7 +54,7 @@ class Saver:
         self._failing: set[str] = set()
         self._board: Board | None = None
         self._boarded = len(self.history.rows)
-        self._background = Background("saver")
+        self._background = BackgroundWorker("saver")
 
     @contextlib.contextmanager
     def surviving(self, what: str, again: bool = True, code: str = "") -> Iterator[None]:
@@ -139,11 +139,12 @@ class Saver:
         copied = [Path(given)] if given else []
         if start.continues:
             copied.append(files.weights("best"))
-        if aside := files.set_aside(copied, start.progress.iteration if start.continues else 0):
+        aside = files.set_aside(copied, start.progress.iteration if start.continues else 0)
+        if aside:
             self.listener.note(f"The earlier run's files are kept in {aside}")
         if start.continues or files.weights("final").exists():
             # Or a --resume would find nothing to go on from.
-            self.save(start.progress, self.learner.snapshot())
+            self.save(start.progress, self.trainer.snapshot())
             self.wait()
             if aside and self.saved_iteration is not None:
                 files.weights("final").unlink(missing_ok=True)  # it would pass for this run's
@@ -176,7 +177,7 @@ class Saver:
 
     def save_best(self, progress: Progress) -> None:
         """The checkpoint learns of the new best first, so a resume never replaces it with worse."""
-        snapshot, rows = self.learner.snapshot(), len(self.history.rows)
+        snapshot, rows = self.trainer.snapshot(), len(self.history.rows)
 
         def work() -> None:
             self._write(progress, snapshot, rows)
@@ -187,7 +188,7 @@ class Saver:
         self._background.submit(_BEST, work, replace=True)
 
     def write_weights(self, label: str | int, snapshot: Snapshot) -> None:
-        seen = snapshot.iteration * self.learner.network.batching.images
+        seen = snapshot.iteration * self.trainer.network.batching.images
         write_weights(self.files.weights(label), Weights(_on_host(snapshot.weights), seen))
 
     def _keep_folder(self, rows: int) -> None:
@@ -238,7 +239,7 @@ class Saver:
                 self.write_weights("ema", snapshot._replace(weights=weights | ema))
         with self.surviving("saving the checkpoint"):
             # An average that has been applied must not seed another, if the run is extended.
-            groups = weights, optimizer, ema if iteration in self.learner.averaged else {}
+            groups = weights, optimizer, ema if iteration in self.trainer.averaged else {}
             self._write_checkpoint(Checkpoint(progress, self._origin, *map(_on_host, groups)))
         with self.surviving("saving"):
             if fresh:
@@ -269,15 +270,12 @@ class Saver:
                 write_text(self.files.page, render(), kinds.PAGE)
 
     def show(self, batch: Batch) -> None:
-        path, pictures = self.files.path(f"batch_{self.learner.iteration}.jpg"), []
+        path, pictures = self.files.path(f"batch_{self.trainer.iteration}.jpg"), []
         images, truths = (np.asarray(part).reshape(-1, *part.shape[2:]) for part in batch)
         for pixels, rows in zip(images, truths, strict=True):
-            rows = rows[rows[:, 3] > 0]
-            labels = rows[:, 0].astype(int).tolist()
-            if self.plan.train.is_classified:
-                pictures.append(draw_classes(pixels, labels, self.plan.names, rows[:, 3].tolist()))
-            else:
-                pictures.append(draw_boxes(pixels, rows[:, 1:], labels, self.plan.names))
+            pictures.append(
+                self.plan.task.draw_sample(pixels, rows[rows[:, 3] > 0], self.plan.names)
+            )
         with self.surviving("saving the augmented images"):
             write_picture(path, contact_sheet(pictures, math.ceil(math.sqrt(len(pictures)))))
             self.listener.note(f"Saved {path}")

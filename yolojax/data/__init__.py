@@ -1,1 +1,0 @@
-"""From a list of images to augmented batches. No JAX."""

@@ -1,1 +1,0 @@
-"""Writing a network as ONNX. No JAX."""

@@ -1,0 +1,98 @@
+"""Joining data sets: classes by name, and an image that is there already keeps its side."""
+
+import collections
+import os
+import re
+from collections.abc import Sequence
+
+from yolojax.dataset.paths import folded
+from yolojax.diagnostics import Location
+from yolojax.formats.classes import Places, listed, places_among
+from yolojax.importers.collection import Collection, Item
+from yolojax.importers.file_index import stem
+from yolojax.importers.splits import photo_of
+from yolojax.tasks import CLASSIFICATION
+
+
+def join(whole: Collection, part: Collection, wanted: Sequence[str]) -> None:
+    """Move `part` into `whole`. If classes are `wanted`, no others are added."""
+    places = _add_classes(whole, part, wanted)
+    earlier, added, changed = _Earlier(whole.items), 0, list[str]()
+    whole.notes += part.notes
+    # A classifier's image has one class, which a later data set replaces.
+    decided: set[int | None] = (
+        {*range(len(whole.names))} if whole.task is CLASSIFICATION else set(places)
+    )
+    for item in part.items:
+        item.renumber(places)
+        same = earlier.same(item)
+        if same:
+            changed += [each.image for each in same if _relabel(each, item, decided)][:1]
+        else:
+            item.split = earlier.side(item) or item.split
+            whole.items.append(item)
+            added += 1
+    known = len(part.items) - added
+    if known:
+        whole.notes.append(
+            f"{added} images are new. {known} were there already and keep their sides,"
+            f" and {len(changed)} of those get other labels"
+            + (f": {listed(map(os.path.basename, changed))}" if changed else "")
+        )
+
+
+def _add_classes(whole: Collection, part: Collection, wanted: Sequence[str]) -> Places:
+    """After the first data set, a class is added only if it has a box or is wanted."""
+    used = {int(row[0]) for item in part.items for row in item.all_rows()}
+    is_first = not whole.names
+    offered = wanted or [name for i, name in enumerate(part.names) if is_first or i in used]
+    known = places_among(whole.names, offered)
+    new = [name for name, place in zip(offered, known, strict=True) if place is None]
+    if new and not is_first:
+        whole.notes.append(f"New classes, from number {len(whole.names)}: {listed(new)}")
+    whole.names = [*whole.names, *new]
+    places = places_among(whole.names, part.names)
+    for label in sorted(used):
+        name, place = part.names[label], places[label]
+        if place is None:
+            whole.label_of(name, Location(part.files.root))  # which reports it
+        elif whole.names[place] != name:
+            whole.notes.append(f"The class {name} joins {whole.names[place]}")
+    return places
+
+
+def _relabel(old: Item, new: Item, classes: set[int | None]) -> bool:
+    """The later data set decides on the classes that it has, unless it only repeats what it said
+    before someone mended them. Says whether anything changed."""
+    before = old.label_digest()
+    if new.labelled and new.label_digest() != old.known_labels:
+        old.rows = [pair for pair in old.rows if pair[1][0] not in classes] + new.rows
+        old.difficult = [row for row in old.difficult if row[0] not in classes] + new.difficult
+        old.known_labels = new.label_digest()
+    if not os.path.exists(old.image):
+        old.image, old.is_copied = new.image, new.is_copied
+    return old.label_digest() != before
+
+
+class _Earlier:
+    """The images of the data sets so far."""
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self._by: dict[object, list[Item]] = collections.defaultdict(list)
+        for item in items:
+            real = os.path.realpath(item.image)
+            for key in ("path", real), ("photo", photo_of(real)), ("bytes", item.image_digest()):
+                self._by[key].append(item)
+
+    def same(self, item: Item) -> list[Item]:
+        """The same file, or a copy under the same name, which `init` may have numbered."""
+        names = re.compile(re.escape(folded(stem(item.image))) + r"(-\d+)?")
+        copies = self._by["bytes", item.image_digest()]
+        copies = [each for each in copies if names.fullmatch(folded(stem(each.image)))]
+        return self._by["path", os.path.realpath(item.image)] or copies[:1]
+
+    def side(self, item: Item) -> str | None:
+        """That of its copies, or else of its namesakes if its own data set has no split."""
+        namesakes = [] if item.split else self._by["photo", photo_of(item.image)]
+        sides = {each.split for each in self._by["bytes", item.image_digest()] or namesakes}
+        return sides.pop() if len(sides) == 1 else None

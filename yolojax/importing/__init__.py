@@ -1,1 +1,0 @@
-"""`yolojax init`: reading a data set in any known format, and writing Darknet's files. No JAX."""

@@ -1,0 +1,1 @@
+"""From a data set to augmented batches, on the host or on the device."""

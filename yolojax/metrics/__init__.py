@@ -1,0 +1,1 @@
+"""From raw predictions to detections, mAP and accuracy. No JAX."""

@@ -1,0 +1,33 @@
+"""The figure that chooses a run's best weights, and what it is called."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from yolojax.formats.tables import aligned
+
+
+class Measure(NamedTuple):
+    """Higher is better."""
+
+    key: str  # in the metrics file
+    name: str
+    title: str  # the name at the start of a heading
+    one: str  # the name with its article
+
+
+MAP = Measure("map", "mAP", "mAP", "an mAP")
+TOP1 = Measure("top1", "top-1 accuracy", "Top-1 accuracy", "a top-1 accuracy")
+Table = tuple[tuple[str, ...], list[tuple[str, ...]]]  # headings, and a row for each class
+
+
+def measure_in(rows: Iterable[Mapping[str, object]]) -> Measure:
+    """Of the run that these lines of metrics are from."""
+    return TOP1 if any(TOP1.key in row for row in rows) else MAP
+
+
+def summary(first_line: str, names: Sequence[str], table: Table) -> str:
+    """With a line for each of the first classes."""
+    headings, rows = table
+    named = [[name, *row] for name, row in zip(names, rows[:20], strict=False)]
+    rest = f"\nand {len(rows) - len(named)} more classes" if len(rows) > len(named) else ""
+    return f"{first_line}\n{aligned([['Class', *headings], *named])}{rest}"

@@ -1,0 +1,1 @@
+"""Writing a network as ONNX, and running such a file. No JAX."""

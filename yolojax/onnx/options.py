@@ -1,0 +1,31 @@
+"""What the user asks of an export."""
+
+from dataclasses import dataclass
+
+from yolojax.metrics.darknet_map import NMS_THRESHOLD
+
+MOST_DETECTIONS = 100_000
+NEEDS = {"thresh": "nms", "max_detections": "nms", "calibration_images": "int8"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    """docs/export.md explains each."""
+
+    nms: bool = False
+    dynamic: bool = False
+    raw_heads: bool = False
+    half: bool = False
+    int8: bool = False
+    thresh: float = 0.25
+    iou_thresh: float = NMS_THRESHOLD
+    max_detections: int = 300
+    calibration_images: int = 100
+
+    @property
+    def rounds(self) -> bool:
+        return self.half or self.int8
+
+    @property
+    def decodes(self) -> bool:
+        return self.nms or not self.raw_heads

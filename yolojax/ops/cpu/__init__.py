@@ -1,0 +1,1 @@
+"""Twins of the stock operations that are fast on a CPU."""

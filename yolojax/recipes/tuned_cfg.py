@@ -1,0 +1,105 @@
+"""What the tuned recipe writes into a run's cfg, so that the run follows from that file alone.
+
+Each function edits `draft`, which is a copy of the cfg's sections.
+"""
+
+import math
+
+from yolojax.cfg.build import Cfg
+from yolojax.cfg.edits import set_length
+from yolojax.cfg.sections import Section
+from yolojax.dataset.dataset import Dataset
+from yolojax.recipes.recipe import StartInfo
+from yolojax.tiling.statistics import DatasetStatistics, statistics_of
+
+USUAL_EPOCHS = 500
+FEWEST_ITERATIONS = 1000
+LONG_RUN = 100  # epochs, from which a network begins to learn its images by heart
+JITTER, RESIZE = 0.3, 1.5  # yolov4-tiny's
+MOSAIC_PANES = 4
+# A crowded image shows each object among others already, so mosaics begin to pay later.
+EPOCHS_FOR_EACH_BOX = 30
+
+
+def _earlier_cfg(cfg: Cfg, start_info: StartInfo) -> Cfg | None:
+    """That of the tuned run which this one goes on with."""
+    earlier = start_info.learned if start_info.iteration else None
+    return earlier if earlier and earlier.network.graph.recipe == cfg.network.graph.recipe else None
+
+
+def keep_start(cfg: Cfg, net: Section, start_info: StartInfo) -> None:
+    """Record which layers were loaded. A run that goes on keeps each tuned key that it had."""
+    earlier = _earlier_cfg(cfg, start_info)
+    if earlier:
+        net.adjust("tuned_loaded", earlier.network.hyper.tuned.tuned_loaded)
+        for key, entry in earlier.sections[0].entries.items():
+            if key.startswith("tuned_"):
+                net.entries.setdefault(key, entry)
+    elif not (start_info.iteration and "tuned_loaded" in net.entries):
+        net.adjust("tuned_loaded", start_info.loaded)
+
+
+def fit_run(cfg: Cfg, draft: list[Section], train: Dataset, start_info: StartInfo) -> list[str]:
+    """A detector's length and augmentation. Returns notes for the user."""
+    counted, earlier = statistics_of(cfg.network, train), _earlier_cfg(cfg, start_info)
+    notes = _settle_length(cfg, draft[0], counted.images, earlier, start_info)
+    return notes + _widen_augmentation(cfg, draft, counted)
+
+
+def _settle_length(
+    cfg: Cfg, net: Section, images: int, earlier: Cfg | None, start_info: StartInfo
+) -> list[str]:
+    """Darknet's rule of thumb hardly depends on the images, so a small set needs far less."""
+    hundreds = math.ceil(USUAL_EPOCHS * images / cfg.network.batching.images / 100)
+    given, usual = cfg.network.schedule.max_batches, max(FEWEST_ITERATIONS, 100 * hundreds)
+    if net.entries["max_batches"].is_override:
+        return []
+    unit = "tiles" if cfg.network.tiling.size else "images"
+    why = f"max_batches={usual}, the tuned recipe's usual length for {images:,} {unit}"
+    if not start_info.iteration and start_info.open_ended and usual < given:
+        set_length(net, usual)
+        return [f"Took {why}"]
+    if (
+        earlier
+        and start_info.open_ended
+        and (kept := earlier.network.schedule.max_batches) != given
+    ):
+        set_length(net, kept)
+        return [f"Kept this run's max_batches={kept}"]
+    is_wasteful = not start_info.iteration and given > 2 * usual
+    return [f"To save time, add --set net.{why}"] if is_wasteful else []
+
+
+def _widen_augmentation(cfg: Cfg, draft: list[Section], train: DatasetStatistics) -> list[str]:
+    """A long run gets mosaics, and at least the usual crops. Flips and colours stay the cfg's."""
+    network, written = cfg.network, dict[str, float]()
+    length = int(float(draft[0].value("max_batches") or 1))  # which the draft may have changed
+    epochs = length * network.batching.images // train.images
+    if epochs < LONG_RUN or not network.tuned.tuned_augment:
+        return []
+
+    def write(sections: list[Section], key: str, value: float) -> None:
+        if not _is_set(sections, key):
+            written[key] = value
+            for section in sections:
+                section.adjust(key, value)
+
+    heads, boxes = list(cfg.head_sections(draft).values()), train.boxes / train.images
+    if network.augmentation.panes == 1 and epochs >= EPOCHS_FOR_EACH_BOX * boxes:
+        needed = MOSAIC_PANES * train.most
+        if needed <= network.sampling.max or not _is_set(heads, "max"):
+            write(draft[:1], "mosaic", 1)
+        if written and needed > network.sampling.max:
+            write(heads, "max", needed)
+    if network.sampling.jitter < JITTER:
+        write(heads, "jitter", JITTER)
+    if 1 <= network.sampling.resize < RESIZE:
+        write(heads, "resize", RESIZE)
+    changes = ", ".join(f"{key}={value}" for key, value in written.items())
+    note = f"Took {changes}, since the run shows each image {epochs:,} times"
+    return [f"{note}; --set net.tuned_augment=0 keeps the cfg's values"] if written else []
+
+
+def _is_set(sections: list[Section], key: str) -> bool:
+    """By `--set`, in any of them."""
+    return any(key in each.entries and each.entries[key].is_override for each in sections)

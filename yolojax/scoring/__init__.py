@@ -1,1 +1,0 @@
-"""From raw predictions to detections and mAP. No JAX."""

@@ -1,0 +1,1 @@
+"""The jobs, one function each, which the command line and Python both call."""

@@ -1,0 +1,246 @@
+"""Detecting or classifying in images and videos, and writing what is asked for."""
+
+import contextlib
+import os
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from yolojax.dataset.dataset import folder_entries, is_clutter, list_entries
+from yolojax.dataset.paths import Locator
+from yolojax.diagnostics import InputError, Location, Problems, refusal
+from yolojax.display.draw import Captions
+from yolojax.display.listener import Listener
+from yolojax.formats import kinds
+from yolojax.inference.detections import (
+    Classes,
+    Detections,
+    ImageSource,
+    darknet_record,
+    is_path,
+    labels_of,
+    pixels_from,
+)
+from yolojax.inference.labelling import FAINTEST, Labeller
+from yolojax.inference.loading import LoadedModel, load_model
+from yolojax.inference.pipeline import Pipeline
+from yolojax.inference.result_files import Writer, json_array
+from yolojax.media.images import ImageError, image_size
+from yolojax.media.video import Video
+from yolojax.media.video_writer import video_writer
+from yolojax.onnx.metadata import is_onnx
+from yolojax.project.latest_run import from_latest_run
+from yolojax.project.model import read_inputs
+from yolojax.project.sources import Reading, Sources
+from yolojax.runtime.compute import Compute
+from yolojax.runtime.startup import starter
+from yolojax.spec.network import Network
+from yolojax.workflows.arguments import check_outputs, for_an_export
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectOptions:
+    """docs/commands.md explains each. Nothing is drawn without a folder `out`."""
+
+    thresh: float | None = None
+    nms: float | None = None
+    top: int | None = None
+    classes: Classes | None = None
+    frame_stride: int = 1
+    ignore_exif: bool = False
+    out: str | None = None
+    no_draw: bool = False
+    captions: Captions = "full"
+    line_width: int | None = None
+    video_format: str = "mp4"
+    save_crops: bool = False
+    json: str | None = None
+    save_labels: bool = False
+    overwrite_labels: bool = False
+
+
+def load_detector(
+    sources: Sources, compute: Compute, listener: Listener
+) -> tuple[LoadedModel, bool]:
+    """With whether its run read images by their EXIF data. Unnamed files are the latest run's."""
+    if is_onnx(sources.weights):
+        sources = for_an_export(sources, compute, listener)
+    elif not (sources.cfg and sources.weights):
+        sources = from_latest_run(sources, listener, wants_images=False)
+        listener.note(f"Detecting with {sources.weights} and {sources.cfg}")
+    reading = Reading(listener)
+    _, files = read_inputs(sources, reading, runs_exports=True)
+    return load_model(files, reading, starter(compute, listener)), sources.tolerance.exif
+
+
+def detect(
+    model: LoadedModel,
+    network: Network,
+    inputs: Sequence[ImageSource],
+    options: DetectOptions,
+    listener: Listener,
+    unreadable: list[str] | None = None,
+) -> Generator[Detections, None, None]:
+    """The images' results, and then those of each video's frames, as they are asked for.
+
+    The arguments are checked at once. `network` is the model's, perhaps with another tile.
+    """
+    reading, names, exif = Reading(listener), model.files.names, not options.ignore_exif
+    problems, thresh = (
+        reading.problems,
+        model.default_thresh if options.thresh is None else options.thresh,
+    )
+    found = [each for source in inputs for each in _expand(source, problems)]
+    videos = [os.fspath(each) for each in found if is_path(each) and is_video(each)]
+    images = [each for each in found if not is_video(each)]
+    labels = options.save_labels or options.overwrite_labels
+    box_options = {"--save-labels": labels, "--save-crops": options.save_crops}
+    model.files.task.check_box_options(box_options, problems)
+    labeller = Labeller(names, thresh, options.overwrite_labels, listener) if labels else None
+    if labeller:
+        _check_labelling(labeller, images, videos, problems)
+    wanted = None
+    with problems.collecting():
+        wanted = None if options.classes is None else labels_of(options.classes, names, "--classes")
+        check_outputs(json=(options.json, kinds.DETECTIONS))
+    writes = options.save_crops or not options.no_draw
+    if options.save_crops and not options.out:
+        problems.error(Location("save_crops"), "the crops need a folder", "pass out")
+    elif writes and options.out and os.path.isfile(options.out):
+        problems.error(Location(options.out), "this is a file", "give --out a folder")
+    reading.conclude()
+    batched = len(images) > 1 or bool(videos) or any(_is_tiled(x, network, exif) for x in images)
+    predictor = model.predictor(
+        network, thresh * FAINTEST if labeller else thresh, options.nms, batched
+    )
+    pipeline = Pipeline(predictor, names, listener, exif, wanted, options.top, unreadable)
+    paths = [os.fspath(each) for each in found if is_path(each)]
+    writer = Writer(Path(options.out or ""), names, paths, listener)
+    return _Job(pipeline, options, thresh, writer, labeller).results(images, videos)
+
+
+def is_video(source: object) -> bool:
+    return is_path(source) and os.fspath(source).lower().endswith(kinds.VIDEO_ENDINGS)
+
+
+def is_collection(source: object) -> bool:
+    """A folder or a list of images."""
+    return is_path(source) and (os.path.isdir(source) or os.fspath(source).lower().endswith(".txt"))
+
+
+@dataclass(frozen=True)
+class _Job:
+    pipeline: Pipeline
+    options: DetectOptions
+    thresh: float  # a labeller looks below it too
+    writer: Writer
+    labeller: Labeller | None
+
+    def results(
+        self, images: list[ImageSource], videos: list[str]
+    ) -> Generator[Detections, None, None]:
+        with contextlib.ExitStack() as held:
+            json = self.options.json
+            add = held.enter_context(json_array(Path(json), kinds.DETECTIONS)) if json else None
+            for part in (self._images(images), *map(self._video, videos)):
+                for number, found in enumerate(held.enter_context(contextlib.closing(part)), 1):
+                    if add:
+                        add(darknet_record(found, found.frame or number))
+                    yield found
+        if self.options.save_crops:
+            folder = self.writer.folder / "crops"
+            self.pipeline.listener.note(
+                f"The crops are in {folder}, beside any from earlier commands"
+            )
+
+    @property
+    def _draws(self) -> bool:
+        return bool(self.options.out) and not self.options.no_draw
+
+    def _drawn(self, found: Detections) -> Image.Image:
+        return found.plot(captions=self.options.captions, line_width=self.options.line_width)
+
+    def _images(self, images: list[ImageSource]) -> Generator[Detections, None, None]:
+        with contextlib.closing(self.labeller) if self.labeller else contextlib.nullcontext():
+            for seen in self.pipeline.in_images(images):
+                found, stem = seen[seen.scores > self.thresh], Path(seen.path or "image").stem
+                if self._draws:
+                    self.writer.picture(stem, self._drawn(found))
+                if self.options.save_crops:
+                    self.writer.crops(stem, found)
+                if self.labeller:
+                    self.labeller.save(str(seen.path), seen.rows)
+                # A folder's results would otherwise hold all of its pixels.
+                yield replace(found, image=os.path.abspath(found.path)) if found.path else found
+        if images and self._draws:
+            self.pipeline.listener.note(f"The pictures are in {self.options.out}")
+
+    def _video(self, path: str) -> Generator[Detections, None, None]:
+        stem, count = Path(path).stem, 0
+        try:
+            video = Video(path, self.options.frame_stride)
+            output = (
+                self.writer.video_path(stem, self.options.video_format) if self._draws else None
+            )
+            with video_writer(output, video) if output else contextlib.nullcontext() as write:
+                for seen in self.pipeline.in_video(video):
+                    found, count = seen[seen.scores > self.thresh], count + 1
+                    if self.options.save_crops:
+                        self.writer.crops(f"{stem}_{found.frame:06}", found)
+                    if write:
+                        write(np.asarray(self._drawn(found)))
+                    yield found
+        except InputError as error:
+            self.pipeline.pass_over(error)
+        else:
+            drawn = f", drawn in {output}" if output else ""
+            self.pipeline.listener.note(f"{path}: {count} frames{drawn}")
+
+
+def _check_labelling(
+    labeller: Labeller, images: list[ImageSource], videos: list[str], problems: Problems
+) -> None:
+    paths = [os.fspath(each) for each in images if is_path(each)]
+    if len(paths) < len(images):
+        problems.error(Location("save_labels"), "an array has no label file", "pass the files")
+    labeller.check(paths, problems)
+    if videos:
+        problems.warn(Location(videos[0]), "a video gets no label files", "use --json")
+
+
+def _is_tiled(image: ImageSource, network: Network, exif: bool) -> bool:
+    with contextlib.suppress(ImageError):  # reading it reports that
+        if network.tiling.size:
+            size = (
+                image_size(os.fspath(image), exif) if is_path(image) else pixels_from(image).shape
+            )
+            return network.resolution.window((size[0], size[1])) != size[:2]
+    return False
+
+
+def _expand(source: ImageSource, problems: Problems) -> Iterator[ImageSource]:
+    """A folder or a list gives its images."""
+    name = os.fspath(source) if is_path(source) else None
+    if name is not None and not os.path.exists(name):
+        problems.error(Location(name), "there is no such file or folder", "check the path")
+    elif name and is_collection(name):
+        with problems.collecting():
+            listed = folder_entries(name) if os.path.isdir(name) else list_entries(name)
+            entries = [each for each in listed if not is_clutter(each, problems)]
+            _warn_of_videos(name, problems)
+            if not entries:
+                raise refusal(name, "there are no images in it", "name the images' own folder")
+            locator = Locator([name], problems)
+            yield from (locator.find(entry) or entry.value for entry in entries)
+    else:
+        yield source
+
+
+def _warn_of_videos(folder: str, problems: Problems) -> None:
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        if name.lower().endswith(kinds.VIDEO_ENDINGS) and not name.startswith("."):
+            where = Location(os.path.join(folder, name))
+            problems.warn(where, "a folder's videos are skipped", "name them too", "folder-video")

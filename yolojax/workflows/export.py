@@ -1,0 +1,155 @@
+"""Writing a model as ONNX, and measuring what a lower precision has cost. No JAX."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from yolojax.dataset.dataset import Dataset
+from yolojax.diagnostics import Diagnostic, InputError, Location, refusal
+from yolojax.display.listener import Listener, NoRepeats
+from yolojax.extras import require
+from yolojax.formats import kinds
+from yolojax.formats.classes import are_numbered
+from yolojax.formats.outputs import prepare_output, write_bytes
+from yolojax.inference.loading import ExportedModel, load_for_scoring
+from yolojax.media.images import ImageError, read_image
+from yolojax.metrics.accuracy import AnyScore
+from yolojax.metrics.darknet_map import NMS_THRESHOLD, MapSettings
+from yolojax.onnx.export import check_options, exported, unrounded
+from yolojax.onnx.metadata import is_onnx
+from yolojax.onnx.options import NEEDS, ExportOptions
+from yolojax.project.data import read_split
+from yolojax.project.latest_run import data_of_run, from_latest_run
+from yolojax.project.model import read_inputs, read_whole_weights
+from yolojax.project.sources import Reading, Sources
+from yolojax.runtime.compute import Compute
+from yolojax.runtime.startup import starter
+from yolojax.spec.network import Network
+from yolojax.tasks import task_of
+from yolojax.workflows.arguments import Given, options_from
+
+
+@dataclass(frozen=True)
+class Export:
+    """An ONNX file that has been written.
+
+    Attributes:
+        path: The file.
+        score: Its `Score` or `Accuracy` on the validation list, if it has a lower precision and
+            there is such a list. Otherwise None.
+        original: That of the same export in float32, likewise.
+    """
+
+    path: Path
+    score: Any = None
+    original: Any = None
+
+
+def export_options(given: Given) -> ExportOptions:
+    """`nms` is a switch, or the overlap to use."""
+    nms = given["nms"]
+    overlap = nms if isinstance(nms, float | int) and not isinstance(nms, bool) else NMS_THRESHOLD
+    options = options_from(ExportOptions, given, nms=bool(nms), iou_thresh=overlap)
+    for name, needed in NEEDS.items():
+        if getattr(options, name) != getattr(ExportOptions, name) and not getattr(options, needed):
+            flag = f"--{name.replace('_', '-')}"
+            raise refusal(flag, f"it has no effect without {needed}", f"{flag} needs --{needed}")
+    return options
+
+
+def export(sources: Sources, out: str | None, options: ExportOptions, listener: Listener) -> Export:
+    """Files that are not named come from the latest run."""
+    if not (sources.cfg and sources.weights):
+        sources = from_latest_run(sources, listener, wants_images=False)
+        listener.note(f"Exporting {sources.weights} with {sources.cfg}")
+    elif not (sources.data or sources.names):
+        sources = replace(sources, data=data_of_run(sources.weights))
+    require("onnx", "export", ["onnx", "onnxruntime"] if options.rounds else ["onnx"])
+    listener = NoRepeats(listener)
+    reading = Reading(listener)
+    problems, (data, model) = reading.problems, read_inputs(sources, reading)
+    if options.int8 and not sources.data:
+        problems.error(Location("--int8"), "it needs the training images", "pass --data")
+    if options.rounds and out and not is_onnx(out):
+        problems.error(Location(out), "it could not be scored", "end its name in .onnx")
+    train = read_split(data, "train", None, reading, labelled=False) if options.int8 else None
+    if model:
+        check_options(model.cfg, options, problems)
+        if are_numbered(model.names):
+            problem = "the model's class names will be numbers"
+            problems.warn(Location(model.cfg.path), problem, "pass --data or --names")
+        with problems.collecting():
+            weights = read_whole_weights(model, reading)
+    reading.conclude()
+    assert model
+    path, network = Path(out or f"{Path(str(sources.weights)).stem}.onnx"), model.network
+    prepare_output(path, kinds.ONNX)
+    calibration = _Calibration(network, train, options.calibration_images) if train else []
+    loaded = network, weights.arrays, model.names
+    content = exported(*loaded, options, calibration, listener)
+    write_bytes(path, content, kinds.ONNX)
+    listener.note(f"Saved {path}, of {len(content) / 1e6:.1f} MB, {_intake(network, options)}")
+    if not options.rounds:
+        return Export(path)
+    if not data.has("valid"):
+        listener.note("To learn what the lower precision costs, pass --data with a valid list")
+        return Export(path)
+    original = exported(*loaded, unrounded(options), [], listener)
+    own = Sources(None, sources.data, str(path), sources.names, tolerance=sources.tolerance)
+    try:
+        return Export(path, *_scores(own, original, listener))
+    except InputError as error:
+        found = error.diagnostics[-1]
+        problem = f"the export is saved, but cannot be scored: {found.problem}"
+        listener.warn(Diagnostic(found.where, problem, found.fix, "warning"))
+        return Export(path)
+
+
+def _scores(sources: Sources, original: bytes, listener: Listener) -> list[AnyScore]:
+    model, sets = load_for_scoring(
+        sources, "valid", Reading(listener), starter(Compute(), listener)
+    )
+    both = model, replace(cast(ExportedModel, model), content=original)
+    scores = [each.scorer(sets, MapSettings(), sources.tolerance.bad)() for each in both]
+    title, ours, theirs = scores[0].measure.title, scores[0].headline, scores[1].headline
+    listener.say(f"{title}: {ours:.4f}, against {theirs:.4f} in float32 ({ours - theirs:+.4f})")
+    return scores
+
+
+def _intake(network: Network, options: ExportOptions) -> str:
+    fitting = task_of(network).fitting(network)
+    taken = f"tiles of {network.tiling.tile}" if network.tiling.size else "images"
+    height, width = network.batching.size
+    return f"which takes {taken} {fitting} to {width}x{height}" + (
+        " or another size" if options.dynamic else ""
+    )
+
+
+class _Calibration(Sequence[np.ndarray]):
+    """Windows from all over a list, which are read when they are asked for."""
+
+    def __init__(self, network: Network, dataset: Dataset, most: int) -> None:
+        view, self._dataset, self._channels = (
+            task_of(network).view(network),
+            dataset,
+            network.graph.channels,
+        )
+        draws = np.random.default_rng(0)
+        images = draws.permutation(len(dataset))[:most].tolist()
+        windows = [(n, window) for n in images for window in view.windows(dataset.facts[n].size)]
+        self._windows = [windows[i] for i in sorted(draws.permutation(len(windows))[:most])]
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def __getitem__(self, index: Any) -> Any:
+        number, window = self._windows[index]
+        try:
+            path = self._dataset.images[number]
+            pixels = read_image(path, self._channels, self._dataset.exif)
+        except ImageError as error:
+            raise refusal(path, f"the image {error} now", "check the drive") from None
+        return np.ascontiguousarray(window.cut(pixels).transpose(2, 0, 1)[None])

@@ -1,0 +1,271 @@
+"""Making a project from data sets: Darknet's files, and a cfg that is fitted to them."""
+
+import contextlib
+import itertools
+import os
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from yolojax.cfg.build import Cfg, read_cfg
+from yolojax.cfg.classifier_fit import fit_input
+from yolojax.cfg.sections import Section, render
+from yolojax.dataset.anchors import check_anchors
+from yolojax.dataset.dataset import Dataset, Tolerance
+from yolojax.dataset.path_classes import misread_by_darknet
+from yolojax.diagnostics import Diagnostic, InputError, Problems, refusal
+from yolojax.display.listener import Listener
+from yolojax.extras import command_line
+from yolojax.formats.datafile import names_file, read_list
+from yolojax.importers.archives import is_zip, unpacked
+from yolojax.importers.collection import Collection
+from yolojax.importers.formats import CLASSES, FORMATS
+from yolojax.importers.project import cfg_of_project, check_is_project, read_project
+from yolojax.importers.reading import ImportOptions, adapted_cfg, check_split, read_sources
+from yolojax.importers.writing import SPLITS, InitRecord, ProjectFiles
+from yolojax.project.published import backbone_for
+from yolojax.project.run_files import RunFiles
+from yolojax.recipes import fit_cfg, recipes_for
+from yolojax.signals import interruptible
+from yolojax.tasks import CLASSIFICATION, DETECTION, task_of_cfg
+from yolojax.tiling.statistics import fit_box_limit
+from yolojax.tiling.tile_size import check_object_sizes
+from yolojax.workflows.arguments import Given, options_from, sources_from
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitOptions:
+    """docs/datasets.md explains each."""
+
+    reading: ImportOptions
+    out: str
+    cfg: str | None = None
+    overrides: Sequence[str] = ()
+    add: bool = False
+    overwrite: bool = False
+    copy_images: bool = False
+    keep_anchors: bool = False
+    fits_input: bool = False  # whether a classifier's size follows the images
+
+    @classmethod
+    def of(cls, given: Given) -> "InitOptions":
+        named, sources = given["source"], sources_from(given)
+        if not named:
+            raise refusal("source", "the list is empty", "name a data set")
+        if given.get("format") not in (None, *FORMATS):
+            raise refusal(
+                "format", f"{given['format']!r} is unknown", f"use one of {', '.join(FORMATS)}"
+            )
+        named = [named] if isinstance(named, str) else list(named)
+        reading = options_from(ImportOptions, given, sources=named, tolerance=sources.tolerance)
+        return options_from(cls, given, reading=reading, overrides=sources.overrides)
+
+
+@dataclass(frozen=True)
+class Project:
+    """The files that `init` has written.
+
+    Attributes:
+        cfg: The fitted cfg.
+        data: The `.data` file.
+        names: The name of each class.
+        backbone: The name of published weights that suit the cfg's first layers, or None.
+        arguments: The keywords for `train` that do what `command` does.
+    """
+
+    cfg: Path
+    data: Path
+    names: list[str]
+    backbone: str | None
+    arguments: dict[str, Any]
+
+    @property
+    def weights(self) -> str | None:
+        """What training starts from: the backbone, or the weights of the round before."""
+        return self.arguments.get("weights")
+
+    @property
+    def backup(self) -> Path:
+        """The folder that training writes to."""
+        return Path(self.arguments.get("backup", self.data.parent / "backup"))
+
+    @property
+    def command(self) -> str:
+        """The command line that trains it."""
+        words = ["yolojax", "train"]
+        for name, value in self.arguments.items():
+            flag = f"--{name.replace('_', '-')}"
+            words += (
+                [flag]
+                if value is True
+                else [flag, f"{value:g}" if isinstance(value, float) else value]
+            )
+        return command_line(words)
+
+
+def init_project(options: InitOptions, listener: Listener) -> Project:
+    folder, reading = Path(os.path.abspath(options.out)), options.reading
+    if options.add and options.overwrite:
+        problem = "--add keeps what is there, and --overwrite replaces it"
+        raise refusal(options.out, problem, "choose one")
+    if options.add:
+        check_is_project(folder)
+        exif = reading.tolerance.exif and InitRecord.read(folder).exif
+        reading = replace(reading, tolerance=replace(reading.tolerance, exif=exif))
+    cfg = options.cfg or (cfg_of_project(folder) if options.add else None)
+    if task_of_cfg(cfg) is CLASSIFICATION:
+        reading = replace(reading, format=reading.format or CLASSES)
+    files = _files_in(folder, cfg or DETECTION.default_cfg)
+    archives = list(filter(is_zip, reading.sources))
+    files.check_inputs(archives)
+    with contextlib.ExitStack() as held:
+        if archives:
+            held.enter_context(interruptible())
+        opened = {path: held.enter_context(unpacked(path, folder, listener)) for path in archives}
+        for path, inner in opened.items():
+            listener.show_as(inner, path)
+        sources = [opened.get(source, source) for source in reading.sources]
+        reading = replace(reading, sources=sources, copied=[*opened.values()], may_classify=not cfg)
+        try:
+            for source in sources:
+                files.check_place(source, options.overwrite or options.add)
+            return _import(replace(options, reading=reading, cfg=cfg), files, listener)
+        except InputError as error:
+            error.args = (listener.as_shown(str(error)),)
+            raise
+
+
+def _files_in(folder: Path, cfg: str) -> ProjectFiles:
+    return ProjectFiles(folder, f"{Path(cfg).stem}.cfg")
+
+
+def _import(options: InitOptions, files: ProjectFiles, listener: Listener) -> Project:
+    problems, reading = Problems(), options.reading
+    project = read_project(files.folder, reading.tolerance, problems) if options.add else None
+    own = {id(item) for item in project.items} if project else set()
+    keeps_cfg = options.add and os.path.realpath(options.cfg or "") == os.path.realpath(files.cfg)
+    collection, cfg, sets = _read(options, project, keeps_cfg, problems, listener)
+    if not options.cfg:
+        files = _files_in(files.folder, collection.task.default_cfg)
+        files.check_place(reading.sources[0], options.overwrite or options.add)
+    new = (item for item in collection.items if id(item) not in own)
+    read = (path for item in new for path in (item.image, item.where.file))
+    given = [*reading.sources, *(([cfg.path]) if not keeps_cfg else [])]
+    names = None if options.add else names_file(reading.names or "")
+    files.check_inputs([*given, *read, *filter(None, [names])])
+    draft = cfg.draft()
+    if collection.task is DETECTION:
+        # A project's own cfg keeps its anchors, so that it suits earlier runs' weights.
+        seed = None if options.keep_anchors or keeps_cfg else reading.seed
+        _fit_detector(cfg, draft, sets["train"], collection, seed)
+    elif options.fits_input or not options.cfg:
+        fit_input(cfg, draft, statistics.median(min(each.size) for each in sets["train"].facts))
+    for warning in collection.problems.diagnostics:
+        listener.warn(warning)
+    files.write(collection, render(draft), options.copy_images, listener)
+
+    for note in collection.notes:
+        listener.note(note)
+    for split, dataset in sets.items():
+        listener.note(collection.task.describe(dataset, split, collection.names))
+    if collection.task is CLASSIFICATION:
+        _warn_of_paths(files, collection.names, listener)
+    listener.note(
+        f"Wrote {files.folder}, with classes={len(collection.names)}"
+        f" and max_batches={cfg.network.schedule.max_batches}."
+    )
+    arguments = _train_arguments(
+        files, cfg, reading.tolerance, "valid" in sets, is_extended=options.add
+    )
+    return Project(files.cfg, files.data, collection.names, backbone_for(cfg.network), arguments)
+
+
+def _fit_detector(
+    cfg: Cfg, draft: list[Section], train: Dataset, collection: Collection, seed: int | None
+) -> None:
+    """Without a `seed`, the anchors stay."""
+    if seed is None:
+        check_anchors(cfg, train, collection.problems)
+    fit_box_limit(cfg, draft, train)
+    if seed is not None:
+        collection.notes.append(fit_cfg.fit_anchors(cfg, draft, train, seed))
+    check_object_sizes(cfg.revised(draft).network, train, collection.problems)
+
+
+def _warn_of_paths(files: ProjectFiles, names: list[str], listener: Listener) -> None:
+    for entry in read_list(str(files.folder / "train.txt")):
+        if misread_by_darknet(entry.value, names):
+            problem = "this path names several classes, so Darknet itself could not use the lists"
+            listener.warn(Diagnostic(entry.where, problem, "yolojax goes by the folder", "warning"))
+            return
+
+
+def _read(
+    options: InitOptions,
+    project: Collection | None,
+    keeps_cfg: bool,
+    problems: Problems,
+    listener: Listener,
+) -> tuple[Collection, Cfg, dict[str, Dataset]]:
+    """Raises one `InputError` with every problem in the data sets and the cfg."""
+    collection, cfg = None, None
+    keeps_length = bool(project and keeps_cfg and _has_own_schedule(options, project))
+    with problems.collecting():
+        collection = read_sources(options.reading, project, problems, listener)
+    task = CLASSIFICATION if options.reading.format == CLASSES else DETECTION
+    name = options.cfg or (collection.task if collection else task).default_cfg
+    with problems.collecting():
+        cfg = adapted_cfg(name, options.overrides, collection, keeps_length, problems, listener)
+    resolution, sets = cfg.network.resolution if cfg else None, {}
+    for split in SPLITS:
+        if collection and (split == "train" or collection.part(split)):
+            sets[split] = check_split(collection, split, resolution)
+    problems.raise_if_failed()
+    assert collection and cfg
+    return collection, cfg, sets
+
+
+def _has_own_schedule(options: InitOptions, project: Collection) -> bool:
+    """Whether the project's cfg has one that someone chose, and that --set leaves alone."""
+    if not options.cfg or any("max_batches" in override for override in options.overrides):
+        return False
+    ours = adapted_cfg(options.cfg, (), project, False, Problems(), Listener())
+    return read_cfg(options.cfg).network.schedule != ours.network.schedule
+
+
+def _suits_tuned(cfg: Cfg) -> bool:
+    """Unless the cfg names a recipe, or has been given a key that the tuned one would ignore."""
+    recipes = recipes_for(cfg.network.graph)
+    tuned = Problems()
+    recipes["tuned"].check(cfg, tuned)
+    darknet = Problems()
+    recipes["darknet"].check(cfg, darknet)
+    return not cfg.sections[0].value("recipe") and len(tuned) <= len(darknet)
+
+
+def _next_round(files: ProjectFiles) -> dict[str, Any]:
+    """The arguments that go on from the project's latest weights in a new folder, if it has any."""
+    latest = files.folder / "backup"
+    for number in itertools.count(2):
+        fresh = files.folder / f"round-{number}"
+        if not fresh.exists():
+            break
+        latest = fresh
+    run = RunFiles(latest, files.cfg.stem)
+    weights = next(filter(Path.exists, map(run.weights, ("final", "last"))), None)
+    return {"weights": str(weights), "clear": True, "backup": str(fresh)} if weights else {}
+
+
+def _train_arguments(
+    files: ProjectFiles, cfg: Cfg, tolerance: Tolerance, scored: bool, *, is_extended: bool
+) -> dict[str, Any]:
+    start = (is_extended and _next_round(files)) or {"weights": backbone_for(cfg.network)}
+    arguments = {"cfg": str(files.cfg), "data": str(files.data), **start}
+    arguments |= {"recipe": _suits_tuned(cfg) and "tuned", "map": scored}
+    arguments |= {"ignore_exif": not tolerance.exif}
+    arguments |= {"max_bad": tolerance.bad != Tolerance.bad and float(tolerance.bad)}
+    return {
+        name: value for name, value in arguments.items() if value is not None and value is not False
+    }
