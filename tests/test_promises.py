@@ -49,7 +49,8 @@ def stored(path):
 
 
 def test_a_stored_run_detects_as_it_did_and_resumes(second):
-    succeed("detect", "project/obj/valid", "--no-draw", "--thresh", 0.001, "--json", "now.json")
+    flags = "--weights", "project/backup/net_last.weights", "--no-draw", "--thresh", 0.001
+    succeed("detect", "project/obj/valid", *flags, "--json", "now.json")
     for now, then in zip(stored("now.json"), stored("detections.json"), strict=True):
         scores = ([each["confidence"] for each in frame["objects"]] for frame in (now, then))
         np.testing.assert_allclose(*scores, atol=1e-5)
@@ -83,7 +84,9 @@ def test_a_stored_project_grows(second):
 
 def test_a_stored_classifier_scores_as_it_did(second, monkeypatch):
     monkeypatch.chdir("classifier")
-    succeed("eval", "--json", "now.json")
+    succeed(
+        "eval", "--weights", "project/backup/net_last.weights", *second[2:], "--json", "now.json"
+    )
     assert stored("now.json") == stored("score.json")
 
 

@@ -76,7 +76,7 @@ class ProgressListener(Logged):
     def _show(self, doing: str = "") -> None:
         if not self._shows:
             return
-        latest, parts = self._latest, (([f"{doing}..."]) if doing else [])
+        latest, parts = self._latest, ([f"{doing}..."] if doing else [])
         if latest:
             done = f"Iteration {latest.iteration:,} of {latest.max_batches:,}"
             figures = f"loss {latest.average_loss:.3f}{self._score}, {latest.time_left} left"

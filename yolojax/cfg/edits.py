@@ -113,7 +113,7 @@ def _adapt(sections: list[Section], adaptation: Adaptation, problems: Problems) 
         _leave_testing_mode(sections, problems)
     if adaptation.images is not None:
         adapt_schedule(sections, adaptation.classes, adaptation.images)
-        if adaptation.is_saved or classifies(sections):
+        if adaptation.is_saved:
             _shorten_burn_in(sections[0])
     written = (
         f"{key}={entry.value}"
@@ -143,12 +143,14 @@ def _adapt_classes(sections: list[Section], classes: int) -> None:
 
 def adapt_schedule(sections: list[Section], classes: int, images: int) -> None:
     """Darknet's rule of thumb. It has none for a classifier, which gets a number of epochs."""
-    length = max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images)
-    if classifies(sections):
-        batch = re.fullmatch(r"0*([1-9][0-9]{0,8})", sections[0].value("batch") or "")
-        hundreds = -(-CLASSIFIER_EPOCHS * images // (100 * int(batch[1] if batch else 1)))
-        length = max(FEWEST_CLASSIFIER_ITERATIONS, 100 * hundreds)
-    set_length(sections[0], length)
+    net = sections[0]
+    if not classifies(sections):
+        set_length(net, max(FEWEST_ITERATIONS, ITERATIONS_PER_CLASS * classes, images))
+        return
+    batch = re.fullmatch(r"0*([1-9][0-9]{0,8})", net.value("batch") or "")
+    hundreds = -(-CLASSIFIER_EPOCHS * images // (100 * int(batch[1] if batch else 1)))
+    set_length(net, max(FEWEST_CLASSIFIER_ITERATIONS, 100 * hundreds))
+    _shorten_burn_in(net)
 
 
 def set_length(net: Section, iterations: int) -> None:

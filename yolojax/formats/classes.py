@@ -33,7 +33,7 @@ def places_among(known: Sequence[str], wanted: Sequence[str]) -> Places:
     for key in keys:
         taken, free = set(places), collections.defaultdict[str, list[int]](list)
         for place, name in enumerate(known):
-            free[key(name)] += ([place]) if place not in taken else []
+            free[key(name)] += [place] if place not in taken else []
         for label, name in enumerate(wanted):
             if places[label] is None and (choices := free[key(name)]):
                 places[label] = choices.pop(choices.index(label) if label in choices else 0)

@@ -11,7 +11,6 @@ from yolojax.formats.classes import Places, listed, places_among
 from yolojax.importers.collection import Collection, Item
 from yolojax.importers.file_index import stem
 from yolojax.importers.splits import photo_of
-from yolojax.tasks import CLASSIFICATION
 
 
 def join(whole: Collection, part: Collection, wanted: Sequence[str]) -> None:
@@ -19,9 +18,8 @@ def join(whole: Collection, part: Collection, wanted: Sequence[str]) -> None:
     places = _add_classes(whole, part, wanted)
     earlier, added, changed = _Earlier(whole.items), 0, list[str]()
     whole.notes += part.notes
-    # A classifier's image has one class, which a later data set replaces.
-    decided: set[int | None] = (
-        {*range(len(whole.names))} if whole.task is CLASSIFICATION else set(places)
+    decided = whole.task.labelled_classes(
+        {place for place in places if place is not None}, len(whole.names)
     )
     for item in part.items:
         item.renumber(places)
@@ -61,7 +59,7 @@ def _add_classes(whole: Collection, part: Collection, wanted: Sequence[str]) -> 
     return places
 
 
-def _relabel(old: Item, new: Item, classes: set[int | None]) -> bool:
+def _relabel(old: Item, new: Item, classes: set[int]) -> bool:
     """The later data set decides on the classes that it has, unless it only repeats what it said
     before someone mended them. Says whether anything changed."""
     before = old.label_digest()

@@ -84,7 +84,7 @@ def draw(collection: Collection, percent: float, seed: int) -> None:
         group = groups[photo]
         is_due, taken = 100 * lots[photo] < percent, _count(group)
         is_held = (is_due or lacks_valid) and all(left[label] > n for label, n in taken.items())
-        exceptions += ([group[0].image]) if is_held != is_due else []
+        exceptions += [group[0].image] if is_held != is_due else []
         if is_held:
             left.subtract(taken)
             held, lacks_valid = held + len(group), False

@@ -80,7 +80,7 @@ class Labeller:
         doubt = uncertainty_of(found, self._thresh)
         path.parent.mkdir(parents=True, exist_ok=True)
         self._doubts.setdefault(path.parent, {})[uncertain_images.key_of(image)] = doubt
-        self._doubtful += ([f"{image}: {doubt}"]) if doubt else []
+        self._doubtful += [f"{image}: {doubt}"] if doubt else []
         self._backgrounds += not (text or doubt)
         if text or not doubt:
             write_text(path, text, kinds.PLAIN)

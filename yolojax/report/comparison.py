@@ -122,7 +122,7 @@ class DetectorComparison(Comparison):
             f"The {len(shown)} that changed most, by misses and false alarms. A detection of A"
             f" counts above {self.first.thresh:g}, and one of B above {self.second.thresh:g}."
         )
-        body = ([pictures.key(), tag("div", *shown, class_="pictures")]) if shown else []
+        body = [pictures.key(), tag("div", *shown, class_="pictures")] if shown else []
         return section(
             heading(len(changes), direction), explanation * bool(shown), *body, id=direction
         )

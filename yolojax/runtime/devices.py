@@ -161,7 +161,7 @@ class Machine:
         else:
             numbers = ",".join(str(device.local_hardware_id) for device in own)
             parts = [f"{own[0].platform.upper()} {numbers}", own[0].device_kind]
-        parts += ([f"in each of {self.processes} processes"]) if self.processes > 1 else []
+        parts += [f"in each of {self.processes} processes"] if self.processes > 1 else []
         return ", ".join(parts)
 
     def describe_precision(self) -> str:

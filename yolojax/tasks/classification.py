@@ -75,6 +75,10 @@ class ClassificationTask(Task):
     def _totals(self, dataset: Dataset) -> str:
         return f"{len(dataset)} images"
 
+    def labelled_classes(self, named: set[int], classes: int) -> set[int]:
+        """An image of one class is of no other."""
+        return set(range(classes))
+
     def data_keys(self, names_file: str, classes: int) -> dict[str, str]:
         return {"labels": names_file, "top": "5" if classes > 5 else "2"}
 

@@ -96,6 +96,10 @@ class Task(abc.ABC):
         each = ", ".join(f"{name} {count}" for name, count in zip(names, counts, strict=False))
         return ": ".join(filter(None, (split, self._totals(dataset), each)))
 
+    def labelled_classes(self, named: set[int], classes: int) -> set[int]:
+        """Those that the labels of a data set decide on, if it has `named` some of them."""
+        return named
+
     def data_keys(self, names_file: str, classes: int) -> dict[str, str]:
         """What a new `.data` file needs beyond its lists and names."""
         return {}

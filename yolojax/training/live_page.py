@@ -116,7 +116,7 @@ class LivePage:
                 ("Average loss", f"{latest.average_loss:.4g}"),
                 ("Rate", f"{latest.rate:.3g}"),
                 ("Images/s", f"{latest.images_per_second:.1f}"),
-                *(([("Time left", latest.time_left)]) if not has_ended else []),
+                *([("Time left", latest.time_left)] if not has_ended else []),
             ]
         measure = measure_in(self.history.rows)
         scores = self.history.series(measure.key)[1]

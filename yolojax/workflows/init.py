@@ -152,7 +152,7 @@ def _import(options: InitOptions, files: ProjectFiles, listener: Listener) -> Pr
         files.check_place(reading.sources[0], options.overwrite or options.add)
     new = (item for item in collection.items if id(item) not in own)
     read = (path for item in new for path in (item.image, item.where.file))
-    given = [*reading.sources, *(([cfg.path]) if not keeps_cfg else [])]
+    given = [*reading.sources, *([] if keeps_cfg else [cfg.path])]
     names = None if options.add else names_file(reading.names or "")
     files.check_inputs([*given, *read, *filter(None, [names])])
     draft = cfg.draft()
@@ -214,10 +214,10 @@ def _read(
     keeps_length = bool(project and keeps_cfg and _has_own_schedule(options, project))
     with problems.collecting():
         collection = read_sources(options.reading, project, problems, listener)
-    task = CLASSIFICATION if options.reading.format == CLASSES else DETECTION
-    name = options.cfg or (collection.task if collection else task).default_cfg
+    name = options.cfg or (collection.task.default_cfg if collection else None)
     with problems.collecting():
-        cfg = adapted_cfg(name, options.overrides, collection, keeps_length, problems, listener)
+        if name:
+            cfg = adapted_cfg(name, options.overrides, collection, keeps_length, problems, listener)
     resolution, sets = cfg.network.resolution if cfg else None, {}
     for split in SPLITS:
         if collection and (split == "train" or collection.part(split)):
