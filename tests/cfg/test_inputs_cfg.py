@@ -39,7 +39,6 @@ def test_comments_spaces_aliases_and_loose_masks_are_fine():
         ("hue", STEPS.format("5,3", ".1,.1"), ["change at 3 waits until 5"]),
         ("hue", STEPS.format("5", ".1,.1"), ["2 scales for 1 steps"]),
         ("hue", "burn_in=12\nhue", ["only reaches 6.25e-05"]),
-        ("num=2", "num=2\nmax=3", ["set max=4"]),
         ("saturation=1.5", "saturation=0", ["read as 1"]),
     ],
 )
@@ -176,3 +175,9 @@ def test_weights_that_have_seen_everything(whole):
     result = succeed(*TRAIN, "--weights", "w", *sets("net.max_batches=8"))
     assert "warning: resuming at iteration 6" in result.err
     assert result.out.startswith(" 7: ")
+
+
+def test_a_max_that_would_cut_boxes_is_raised_unless_it_is_set():
+    edit("net.cfg", "num=2", "num=2\nmax=3")
+    assert not check().says("Took max=4").diagnostics
+    check("--set", "yolo.max=3").warns("set max=4")

@@ -125,7 +125,7 @@ def test_later_commands_need_no_flag():
     assert detections(picture, "--tile", "off") != asked
     assert "by the same factor" in succeed("export", *sets("net.width=64")).err
     edit("net.cfg", "batch=4", "tile=99")
-    assert "tile=99x99 is used, but" in succeed("detect", picture, *named).err
+    assert detections(picture, *named) == asked
     succeed("eval", "--coco", "--report", "report.html", "--review", "list.csv")
     assert Path("report.html").read_text().count('class="crops"') == 2
     succeed("export", "--out", "model.onnx")

@@ -66,7 +66,7 @@ def test_a_signal_waits_for_a_video_that_is_being_finished(fixed, monkeypatch):
     write_video("a.mp4", frames=3)
     mark = video_writer._mark
     monkeypatch.setattr(
-        video_writer, "_mark", lambda path: (signal.raise_signal(signal.SIGTERM), mark(path))
+        video_writer, "_mark", lambda *given: (signal.raise_signal(signal.SIGTERM), mark(*given))
     )
     assert run(*DETECT, "a.mp4").code == 128 + signal.SIGTERM
     assert frames_of("detections/a.mp4") == 3

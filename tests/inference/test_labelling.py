@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from exports import Made, picture, voc, voc_object, write
-from helpers import refuse, succeed
+from helpers import succeed
 from scenes import A, B, scored
 
 from yolojax.diagnostics import Problems
@@ -53,13 +53,6 @@ def test_a_doubtful_image_is_no_background_and_sure_labels_join_a_voc_set(fixed)
         "zebra",
         second,
     ]
-
-
-def test_labels_are_not_mixed_with_those_of_another_order(fixed):
-    picture("set/a.jpg")
-    write("set/classes.txt", "\n".join(Path("obj.names").read_text().split()[::-1]))
-    assert "pass --names set/classes.txt" in refuse(*DETECT)
-    assert not Path("set/a.txt").exists()
 
 
 @pytest.mark.parametrize(

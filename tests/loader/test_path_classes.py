@@ -40,10 +40,9 @@ def test_shared_folders_count_last():
     assert read("dog/1.png", "dog/with a cat.png") == (["dog", "dog"], [])
 
 
-def test_a_class_that_only_a_shared_folder_gives_is_darknets_with_a_warning():
-    names, (warning,) = read(*(f"/catherine/{name}/1.jpg" for name in ("dog", "n1", "wolf")))
-    assert names == ["dog", "n1", "cat"]
-    assert warning.startswith("list:3: warning: '/catherine/wolf/1.jpg' counts as cat")
+def test_a_class_that_only_a_shared_folder_gives_is_refused():
+    _, (error,) = read(*(f"/catherine/{name}/1.jpg" for name in ("dog", "n1", "wolf")))
+    assert error.startswith("list:3: error: '/catherine/wolf/1.jpg' has cat only in the folders")
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from networks import CLASSIFIERS, EXAMPLES, VARIED, make_input, make_weights
 
 from yolojax import steps
 from yolojax.formats.weights import initial_arrays
-from yolojax.media.images import read_image
+from yolojax.media.images import SIXTEEN_BITS, read_image
 from yolojax.media.windows import Window
 from yolojax.model import Detector
 from yolojax.onnx import build as onnx_model
@@ -239,6 +239,7 @@ def test_the_interface_and_the_metadata(fixed):
     assert shapes == {"images": ["N", 3, 32, 64], "boxes": ["N", 256, 4], "scores": ["N", 256, 3]}
     facts = {"names": names, "width": 64, "height": 32, "channels": 3, "letter_box": True}
     facts |= {"version": 2, "task": "detection", "precision": "float32"}
+    facts |= {"sixteen_bits": SIXTEEN_BITS}
     facts |= dict.fromkeys(("tile", "tile_overlap", "nms", "beta_nms", "stride", "heads"))
     assert metadata("new/m.onnx") == facts | {"yolojax": {"yolojax": facts}}
 

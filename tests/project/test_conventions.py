@@ -20,7 +20,7 @@ from yolojax.media.images import ImageError, inspect_image, read_image
 def test_rows_in_another_convention_are_named(form, convert, project):
     for path in Path("obj").glob("train_*.txt"):
         np.savetxt(path, [(c, *convert(*box)) for c, *box in np.loadtxt(path, ndmin=2)])
-    check().says(f"the rows seem to be {form}", "convert them with")
+    check().refuses(f"the rows could be class {form}", "--box-format")
 
 
 @pytest.mark.parametrize(

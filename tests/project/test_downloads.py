@@ -59,6 +59,9 @@ def server(tmp_path, monkeypatch):
         server.may_hang_up = threading.Event()
         server.may_hang_up.set()
         monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(
+            downloads, "SHA256", {BACKBONE: hashlib.sha256(server.files[BACKBONE]).hexdigest()}
+        )
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.setenv("YOLOJAX_MIRROR", f"http://127.0.0.1:{server.server_port}/files/")
@@ -139,7 +142,7 @@ def test_offline_it_names_the_official_address_and_a_place_that_works(server, mo
     address = "https://github.com/AlexeyAB/darknet/releases/download/darknet_yolo_v4_pre/"
     message = refuse(*CHECK)
     assert f"fetch {address}{BACKBONE} another way" in message
-    Path(message.partition("save it as ")[2].strip()).write_bytes(server.files[BACKBONE])
+    Path(BACKBONE).write_bytes(server.files[BACKBONE])
     succeed(*CHECK)
 
 
@@ -168,10 +171,12 @@ def test_training_from_nothing_names_a_backbone_only_if_it_fits(project):
     assert "backbone would help, if this cfg has one" in plan("mine.cfg").start.summary
 
 
-def test_a_download_with_another_checksum_is_used_with_a_warning(server, monkeypatch):
-    assert "SHA-256" in succeed(*CHECK).err
-    (server.cache / BACKBONE).unlink()
-    monkeypatch.setitem(
-        downloads.SHA256, BACKBONE, hashlib.sha256(server.files[BACKBONE]).hexdigest()
-    )
-    assert "SHA-256" not in succeed(*CHECK).err
+@pytest.mark.parametrize("place", [20, -4])
+def test_a_download_with_another_checksum_is_refused_and_not_kept(place, server):
+    content = bytearray(server.files[BACKBONE])
+    content[place] = 1
+    server.files[BACKBONE] = bytes(content)
+    assert "SHA-256" in refuse(*CHECK)
+    assert os.listdir(server.cache) == []
+    Path(BACKBONE).write_bytes(content)
+    succeed(*CHECK)

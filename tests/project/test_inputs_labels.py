@@ -51,7 +51,7 @@ def test_forms_that_read_without_remark(text, boxes):
         ("1,0.5,0.25,0.5,0.25", [BOX], "separated by commas"),
         ("1, 0.5, 0.25, 0.5, 0.25", [BOX], "separated by commas"),
         ("1;0,5;0,25;0,5;0,25", [BOX], "semicolons"),
-        ("1 .5 .25 .5 .25 0.9", [BOX], "sixth column"),
+        ("1 .5 .25 .25 .25 0.9", [[1, 0.5, 0.25, 0.25, 0.25]], "sixth column"),
         ("1 .5 .25 .5 .25 17", [BOX], "sixth column"),
         ("1 .25 .125 .75 .125 .5 .375", [BOX], "polygon"),
         ("1 .5 .5 .625 .5 .625 .625 .5 .625", [[1, 0.5625, 0.5625, 0.125, 0.125]], "rotated box"),
@@ -224,8 +224,6 @@ def test_sixteen_bits(channels):
     cv2.imwrite(str(IMAGE), np.full((9, 9, channels), 200 * 257, np.uint16))
     check().warns("16-bit")
     assert (read_image(str(IMAGE)) == 200).all()
-    cv2.imwrite(str(IMAGE), np.full((9, 9, channels), 4095, np.uint16))
-    check().says("nearly black")
 
 
 def huge_png():

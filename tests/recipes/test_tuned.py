@@ -198,7 +198,7 @@ def test_it_resumes_exactly_and_keeps_the_file_layout(project, stop_at):
     assert weights["3.bias"][4] == pytest.approx(-4.5, abs=0.2)
     assert weights["0.variance"].min() > 1e-3  # settled, after only twelve mini-batches
     files = "--data", "obj.data", "--weights", "backup/net_final.weights"
-    assert f"use {EFFECTIVE}" in succeed("eval", "--cfg", "net.cfg", *files).err
+    assert f"these weights from {EFFECTIVE}" in succeed("eval", "--cfg", "net.cfg", *files).err
     succeed(*TRAIN, "--backup", "later")
     assert f"with {EFFECTIVE} " in succeed("eval", *files[2:]).out
 
@@ -235,7 +235,8 @@ def test_a_default_that_the_weights_learned_is_kept_too(project):
     again = *TUNED, "--weights", "first/net_final.weights", "--clear"
     assert "anchors and scale_x_y from first/net_effective.cfg" in succeed(*again).err
     assert read_cfg(EFFECTIVE).network.hyper.heads[0].scale_x_y == 1
-    assert "other values of scale_x_y" in succeed(*again, *sets("yolo.scale_x_y=2")).err
+    succeed(*again, *sets("yolo.scale_x_y=2"))
+    assert read_cfg(EFFECTIVE).network.hyper.heads[0].scale_x_y == 2
 
 
 def test_burnin_update_holds_no_layer(project):

@@ -83,4 +83,6 @@ def test_the_list_gives_file_and_row_and_the_report_has_it_too(fixed):
 def test_a_split_must_be_there(fixed):
     assert "24 images" in succeed(*EVAL, "--split", "train").err
     assert "add test = test.txt" in refuse(*EVAL, "--split", "test")
-    assert "name a .data file" in refuse("eval", "--cfg", "net.cfg", "--weights", "fixed.weights")
+    assert "name them with --data" in refuse(
+        "eval", "--cfg", "net.cfg", "--weights", "fixed.weights"
+    )

@@ -43,7 +43,8 @@ def test_a_run_writes_its_files_and_darknets_lines():
     assert {path.name for path in Path("backup").glob("net_*")} == {
         f"net_{e}" for e in endings.split()
     }
-    assert struct.unpack_from("<iiiQ", final()) == (0, 2, 5, 24)
+    major, minor, revision, seen = struct.unpack_from("<iiiQ", final())
+    assert (major, minor, revision >> 28, seen) == (0, 2, 1, 24)
     assert Image.open("backup/net_chart.png").width > 500
     assert read_cfg("backup/net_effective.cfg").network == read_cfg("net.cfg").network
     assert "Device: CPU" in result.err
@@ -142,7 +143,7 @@ def test_a_backbone_loads_up_to_where_it_ends():
     assert "Loaded layers 0 from net.conv.3; layers 3 start fresh" in result.err
     np.testing.assert_array_equal(arrays("final")["0.kernel"], trained["0.kernel"])
     assert not np.allclose(arrays("final")["3.bias"], trained["3.bias"])
-    assert "backbone" in refuse("eval", "--weights", "net.conv.3")
+    assert "backbone" in refuse("eval", "--cfg", "net.cfg", "--weights", "net.conv.3")
 
 
 def test_dontload_skips_a_layer_without_shifting_the_rest():

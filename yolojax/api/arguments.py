@@ -27,6 +27,7 @@ from typing import (
 import numpy as np
 
 from yolojax.diagnostics import DOCTOR, excerpt, is_device_error, is_out_of_memory, refusal
+from yolojax.formats.box_formats import BoxFormat
 from yolojax.runtime.compute import Auto, Loader
 from yolojax.signals import Interrupted
 from yolojax.spec.settings import Precision
@@ -59,6 +60,7 @@ class DataArguments(TypedDict, total=False):
     max_unlabelled: Annotated[float, "The percentage of images without labels to allow (50)."]
     drop_unknown_classes: Annotated[bool, "Drop boxes whose class id is out of range."]
     ignore_exif: Annotated[bool, "Do not apply EXIF rotation."]
+    box_format: Annotated[BoxFormat | None, "What a label's numbers are, if that is unclear."]
 
 
 class DeviceArguments(TypedDict, total=False):

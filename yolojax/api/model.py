@@ -4,13 +4,10 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from yolojax import steps
 from yolojax.api.arguments import (
     ClassNames,
     File,
@@ -21,18 +18,18 @@ from yolojax.api.arguments import (
 )
 from yolojax.api.progress import Logged
 from yolojax.cfg.edits import with_overrides
+from yolojax.cfg.fingerprint import fingerprint, is_fingerprint
 from yolojax.diagnostics import refusal
 from yolojax.display.draw import Captions
-from yolojax.formats.weights import Weights, write_weights
+from yolojax.formats.weights import Weights, read_revision
 from yolojax.inference.detections import Classes
-from yolojax.inference.loading import JaxModel, load_model
-from yolojax.metrics.darknet_map import NMS_THRESHOLD
-from yolojax.model import Detector
-from yolojax.onnx.metadata import is_onnx
-from yolojax.project.model import read_inputs
+from yolojax.inference.loading import JaxModel, LoadedModel
+from yolojax.onnx.metadata import refuse_export
+from yolojax.project.model import read_inputs, weights_path
+from yolojax.project.provenance import save_with_provenance, with_own_decoding
+from yolojax.project.resolving import names_a_model, resolve_model
 from yolojax.project.sources import Reading
 from yolojax.recipes import recipe_of
-from yolojax.runtime.devices import Machine
 from yolojax.runtime.startup import starter
 from yolojax.spec.graph import array_name
 from yolojax.spec.hyper import Hyper
@@ -49,18 +46,28 @@ from yolojax.workflows.arguments import (
     overrides_from,
     sources_from,
 )
-from yolojax.workflows.detect import DetectOptions, detect, is_collection, is_video
+from yolojax.workflows.detect import DetectOptions, detect, is_collection, is_video, load_detector
+
+if TYPE_CHECKING:
+    from yolojax.model import Detector
+    from yolojax.runtime.devices import Machine
+    from yolojax.steps import TrainState, Variables
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A network with its weights. `load` makes it, and it never changes."""
+    """A network with its weights. `load` makes it, and it never changes.
 
-    _loaded: JaxModel
+    An exported model can only detect and classify, and never imports JAX.
+    """
+
+    _loaded: LoadedModel
     _exif: bool = True
+    _is_trained: bool = True
 
     def __post_init__(self) -> None:
-        _ = self.variables, self.hyper  # now, since a first use could be inside a traced function
+        if isinstance(self._loaded, JaxModel):
+            _ = self.variables, self.hyper  # now, since a first use could be while tracing
 
     def __repr__(self) -> str:
         return f"Model(size={self.size}, names={self.names})"
@@ -76,35 +83,50 @@ class Model:
         return self._network.batching.size
 
     @property
-    def module(self) -> Detector:
+    def module(self) -> "Detector":
         """The Flax module, which is the first argument of both steps."""
         return self._machine.model(self._network.graph)
 
     @property
-    def variables(self) -> steps.Variables:
+    def variables(self) -> "Variables":
         """The weights: `params` and `batch_stats`, with keys such as `12.kernel`."""
-        return self._loaded.variables
+        return self._in_jax.variables
 
     @functools.cached_property
     def hyper(self) -> Hyper:
         """The cfg's numbers that both steps take as arrays, such as momentum and anchors."""
-        return self._machine.replicate(steps.as_arrays(self._network.hyper))
+        machine = self._machine
+        from yolojax.steps import as_arrays
+
+        return machine.replicate(as_arrays(self._network.hyper))
 
     @property
     def _network(self) -> Network:
         return self._loaded.files.network
 
     @property
-    def _machine(self) -> Machine:
-        return self._loaded.start()
+    def _machine(self) -> "Machine":
+        return self._in_jax.start()
+
+    @property
+    def _in_jax(self) -> JaxModel:
+        refuse_export(self._loaded.files.weights)
+        return cast(JaxModel, self._loaded)
+
+    @property
+    def _trained(self) -> LoadedModel:
+        if not self._is_trained:
+            fix = "pass whole weights to load, or train it and call with_state"
+            raise refusal("detect", "this model is untrained, so it would answer at random", fix)
+        return self._loaded
 
     @public
     def detect(
         self,
         images: Any,
         *,
-        thresh: float = 0.25,
-        nms: float = NMS_THRESHOLD,
+        thresh: float | None = None,
+        nms: float | None = None,
         classes: Classes | None = None,
         top: int | None = None,
         frame_stride: int = 1,
@@ -127,8 +149,8 @@ class Model:
 
         Args:
             images: Paths, PIL images, or RGB or grey `uint8` arrays, of any height and width.
-            thresh: The lowest score to report.
-            nms: The overlap above which the weaker of two boxes of one class is removed.
+            thresh: The lowest score to report: 0.25, or an export's own.
+            nms: The overlap above which the weaker of two boxes of one class is removed (0.45).
             classes: The only classes to report, by name or number.
             top: The most classes that a classifier reports.
             frame_stride: Of a video, use only one frame in so many.
@@ -146,8 +168,10 @@ class Model:
         """
         arguments = given(locals())
         inputs, is_single = _as_inputs(images)
+        if thresh is None and self._loaded.default_thresh < 0:  # as a classifier's is
+            arguments["thresh"] = DETECTION.default_thresh
         options = options_from(DetectOptions, arguments, ignore_exif=not self._exif)
-        results = detect(self._loaded, self._tiled(arguments), inputs, options, Logged())
+        results = detect(self._trained, self._tiled(arguments), inputs, options, Logged())
         if any(map(is_video, inputs)):
             return results
         found = list(results)
@@ -164,7 +188,7 @@ class Model:
             raise refusal("classify", "this model is a detector", "call detect")
         (inputs, is_single), options = _as_inputs(images), DetectOptions(ignore_exif=not self._exif)
         rows = []
-        for found in detect(self._loaded, self._network, inputs, options, Logged()):
+        for found in detect(self._trained, self._network, inputs, options, Logged()):
             rows.append(np.full(len(self.names), np.nan, np.float32))
             rows[-1][found.labels] = found.scores
         return rows[0] if is_single else np.array(rows, np.float32).reshape(-1, len(self.names))
@@ -176,29 +200,43 @@ class Model:
         is_open = cfg.network.tiling.tile == AUTO
         return (with_derived_tile(cfg, None, Logged()) if is_open else cfg).network
 
-    def initial_state(self) -> steps.TrainState:
+    def initial_state(self) -> "TrainState":
         """At iteration 0, with a copy of the weights, since `train_step` uses its state up."""
-        with jax.default_device(self._machine.devices[0]):
-            state = steps.initial_state(self.module, jax.tree.map(jnp.copy, self.variables))
-        return self._machine.replicate(state)
+        machine = self._machine
+        import jax
+
+        from yolojax.steps import initial_state
+
+        with jax.default_device(machine.devices[0]):
+            state = initial_state(self.module, jax.tree.map(jax.numpy.copy, self.variables))
+        return machine.replicate(state)
 
     def rate(self, iteration: int) -> float:
         """The learning rate that the cfg gives `iteration`, which counts from 1."""
         return recipe_of(self._network.graph).rate(self._network, iteration, seed=0)
 
-    def with_state(self, state: steps.TrainState) -> "Model":
+    def with_state(self, state: "TrainState") -> "Model":
         """This model with a copy of the weights that `state` has learned."""
         seen = int(state.iteration) * self._network.batching.images
-        arrays = jax.tree.map(jnp.copy, state.variables.params | state.variables.batch_stats)
-        return replace(self, _loaded=replace(self._loaded, weights=Weights(arrays, seen)))
+        learned = state.variables.params | state.variables.batch_stats
+        arrays: dict[str, Any] = {name: array.copy() for name, array in learned.items()}
+        weights = Weights(arrays, seen, (0, 2, fingerprint(self._network)))
+        return Model(
+            replace(self._in_jax, weights=weights), self._exif, self._is_trained or seen > 0
+        )
 
     def save(self, path: File) -> None:
-        """Write the weights to `path`, as a `.weights` file that Darknet loads."""
-        held = self._loaded.weights
+        """Write a `.weights` file that Darknet loads, with `PATH.cfg` and `PATH.names` beside it.
+
+        Any other file of that name than an earlier one from here is kept, as `PATH.bak`.
+        """
+        held, files = self._in_jax.weights, self._loaded.files
         names = (array_name(index, tensor.name) for index, tensor in self._network.tensors())
-        write_weights(
-            Path(path), Weights({n: np.asarray(held.arrays[n]) for n in names}, held.seen)
+        revision = fingerprint(self._network) if is_fingerprint(held.version[2]) else 5
+        weights = Weights(
+            {n: np.asarray(held.arrays[n]) for n in names}, held.seen, (0, 2, revision)
         )
+        save_with_provenance(Path(path), weights, files.cfg, files.names)
 
 
 def _as_inputs(images: Any) -> tuple[list[Any], bool]:
@@ -210,7 +248,7 @@ def _as_inputs(images: Any) -> tuple[list[Any], bool]:
 
 @public
 def load(
-    cfg: File,
+    cfg: File | None = None,
     weights: File | None = None,
     *,
     names: ClassNames | None = None,
@@ -220,11 +258,13 @@ def load(
     ignore_exif: bool = False,
     **options: Unpack[LoadArguments],
 ) -> Model:
-    """Read a cfg and its weights, for detecting or for a training loop of your own.
+    """Read a model, for detecting or for a training loop of your own.
 
     Args:
-        cfg: A Darknet cfg, or the name of a bundled one such as `"yolov4-tiny.cfg"`.
-        weights: A `.weights` file. Without one, every layer starts at random.
+        cfg: A Darknet cfg, or the name of a bundled one such as `"yolov4-tiny.cfg"`. It is not
+            needed for a model that knows its own, which can then be named here.
+        weights: A `.weights` file, a run's folder, an exported `.onnx` or a published name. With
+            only a cfg, every layer starts at random.
         names: The class names, as a list or a file. The weights' own are matched to them by name.
         data: A Darknet `.data` file, for the class names.
         partial: Accept a backbone, or weights that lack some classes. The rest starts fresh.
@@ -233,17 +273,23 @@ def load(
     """
     arguments = given(locals())
     sources, reading = sources_from(arguments), Reading(Logged())
-    for path in filter(is_onnx, (sources.cfg, sources.weights)):
-        fix = "load its cfg and .weights; evaluate and the detect command take an export"
-        raise refusal(str(path), "an exported model cannot be loaded", fix)
+    if sources.cfg and not sources.weights and names_a_model(sources.cfg):
+        sources = replace(sources, cfg=None, weights=sources.cfg)
+    if sources.weights or not sources.cfg:
+        if not partial:
+            loaded, exif = load_detector(sources, compute_from(arguments), reading.listener)
+            return Model(loaded, exif)
+        sources = resolve_model(sources, reading.listener, wants_images=False)
     _, files = read_inputs(sources, reading)
-    start = starter(compute_from(arguments), reading.listener)
-    start()
-    if weights and not partial:
-        return Model(cast(JaxModel, load_model(files, reading, start)), not ignore_exif)
     reading.problems.raise_if_failed()
     assert files
     with reading.problems.collecting():
-        arrays = starting_arrays(files, seed, reading)
+        arrays, is_whole = starting_arrays(files, seed, reading)
+        if is_whole:
+            path = weights_path(str(files.weights), reading)
+            own = with_own_decoding(path, read_revision(path), files.cfg, reading.listener)
+            files = replace(files, cfg=own)
     reading.conclude()
-    return Model(JaxModel(files, Weights(arrays), start, reading.listener), not ignore_exif)
+    start = starter(compute_from(arguments), reading.listener)
+    held = Weights(arrays, 0, (0, 2, fingerprint(files.network)))
+    return Model(JaxModel(files, held, start, reading.listener), not ignore_exif, is_whole)

@@ -92,7 +92,7 @@ def export(
     names: ClassNames | None = None,
     nms: bool | float = False,
     thresh: float = ExportOptions.thresh,
-    max_detections: int = ExportOptions.max_detections,
+    max_detections: int | None = None,
     dynamic: bool = False,
     raw_heads: bool = False,
     half: bool = False,
@@ -110,7 +110,7 @@ def export(
         names: The class names, as a list or a file. The weights' own are matched to them by name.
         nms: Put the threshold and NMS into the graph. A number is the overlap, in place of 0.45.
         thresh: For `nms`: the lowest score to keep.
-        max_detections: For `nms`: the rows of its outputs.
+        max_detections: The rows of the outputs under `nms`: 300, or more for crowded data.
         dynamic: Take any input size that the stride allows.
         raw_heads: Give each head's input, and leave decoding to the caller.
         half: Store and compute the layers in float16.

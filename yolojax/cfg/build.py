@@ -113,6 +113,9 @@ def parse_section(section: Section, problems: Problems, in_classifier: bool = Fa
 def _refuse_section(section: Section, problems: Problems) -> None:
     if section.name in UNSUPPORTED_SECTIONS or section.name in ABSENT:
         problem, fix = f"[{section.name}] layers are not supported", "use a cfg without them"
+    elif section.name.startswith("depthwise"):
+        problem = f"[{section.name}] is a layer of Darknet's forks"
+        fix = "write [convolutional], with filters and groups both set to its input's channels"
     else:
         problem = f"unknown section {excerpt(f'[{section.name}]')}"
         fix = did_you_mean(section.name, SECTION_KINDS) or "remove it"

@@ -44,15 +44,21 @@ def _meaning(section: Section, key: str, field: Field) -> object:
 
 
 def differing_keys(learned: Cfg, cfg: Cfg, heads: Collection[int]) -> list[str]:
-    """The keys by which any of `heads` would decode otherwise than it did under `learned`."""
+    """The keys by which any of `heads` would decode otherwise than it did under `learned`, unless
+    `--set` chose them."""
     then, now = _decodings(learned), _decodings(cfg)
     keys = (
         key
         for index in heads
         for key, value in now[index].items()
-        if index in then and then[index][key] != value
+        if index in then and then[index][key] != value and not _is_set(cfg.sections[index + 1], key)
     )
     return list(dict.fromkeys(keys))
+
+
+def _is_set(head: Section, key: str) -> bool:
+    entries = map(head.entries.get, (key, "mask") if key == "anchors" else (key,))
+    return any(entry and entry.is_override for entry in entries)
 
 
 def keep_decoding(learned: Cfg, cfg: Cfg, draft: list[Section], heads: Collection[int]) -> None:
@@ -63,7 +69,7 @@ def keep_decoding(learned: Cfg, cfg: Cfg, draft: list[Section], heads: Collectio
     then, now = _heads(learned), _heads(cfg)
     for index in then.keys() & heads:
         old, new = _anchor_keys(*then[index]), _anchor_keys(*now[index])
-        for key in old:
+        for key in ("scale_x_y",) if _is_set(draft[index + 1], "anchors") else old:
             if old[key] != new[key]:
                 text = learned.sections[index + 1].value(key)
                 draft[index + 1].adjust(key, text or ",".join(f"{n:g}" for n in old[key]))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args
 
 from yolojax.diagnostics import InputError, did_you_mean, letters_of
+from yolojax.formats.box_formats import BOX_FORMATS
 from yolojax.formats.kinds import Kind
 from yolojax.formats.outputs import prepare_output
 from yolojax.recipes import RECIPES
@@ -141,8 +142,8 @@ def output(kind: Kind) -> Callable[[str], Path]:
 def add_files(parser: Parser, required: Sequence[str] = ()) -> None:
     for name, text in (
         ("cfg", "a Darknet cfg, or the name of a bundled one such as yolov4-tiny.cfg"),
-        ("data", "a Darknet .data file"),
-        ("weights", "a .weights file; eval and detect take an exported .onnx too"),
+        ("data", "a Darknet .data file; eval takes any labelled folder or .zip too"),
+        ("weights", "a .weights file, a run's folder, a published name, or an .onnx to run"),
     ):
         parser.add_argument(f"--{name}", required=name in required, metavar="FILE", help=text)
     add_weights_names(parser)
@@ -217,6 +218,9 @@ def add_tolerance(parser: Parser) -> None:
     parser.option("--max-unlabelled", "PERCENT", "images without a label file to allow (50)")
     parser.switch("--drop-unknown-classes", "drop boxes whose class id is out of range")
     parser.switch("--ignore-exif", "do not apply EXIF rotation")
+    parser.add_argument(
+        "--box-format", choices=BOX_FORMATS, help="what a label's numbers are, if that is unclear"
+    )
 
 
 def device_numbers(text: str) -> tuple[int, ...]:

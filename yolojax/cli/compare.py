@@ -11,10 +11,10 @@ from yolojax.workflows.compare import compare
 def build_parser() -> Parser:
     parser = Parser("yolojax compare", __doc__)
     parser.add_argument(
-        "first", metavar="A", help="a .weights or .onnx file, or the folder of a run"
+        "first", metavar="A", help="a .weights or .onnx file, a run's folder, or a published name"
     )
     parser.add_argument("second", metavar="B", help="another, such as the later one")
-    parser.option("--data", "FILE", "a Darknet .data file (the latest run's)")
+    parser.option("--data", "FILE", "a .data file, or a labelled folder or .zip (the latest run's)")
     twice = {"action": "append", "default": []}
     text = "the cfg, if the weights' run did not save one; once for both, or twice"
     parser.option("--cfg", "FILE", text, **twice)

@@ -17,7 +17,11 @@ def build_parser() -> Parser:
     text = "put the threshold and NMS into the graph, with this overlap (0.45)"
     parser.option("--nms", "X", text, nargs="?", const=True)
     parser.option("--thresh", "X", "for --nms: the lowest score to keep (0.25)")
-    parser.option("--max-detections", "N", "for --nms: the rows of its outputs (300)")
+    parser.option(
+        "--max-detections",
+        "N",
+        "for --nms: the rows of its outputs (300, or more for crowded data)",
+    )
     parser.switch("--dynamic", "take any input size that the stride allows")
     parser.switch("--raw-heads", "give each head's input, and leave decoding out")
     parser.switch("--half", "store and compute the layers in float16")

@@ -14,6 +14,7 @@ from yolojax.dataset.cleaning import BoxCleaner
 from yolojax.dataset.path_classes import WHOLE_IMAGE, classes_of
 from yolojax.dataset.paths import Locator
 from yolojax.diagnostics import InputError, Location, Problems, refusal
+from yolojax.formats.box_formats import BoxFormat
 from yolojax.formats.datafile import read_list, spellings
 from yolojax.formats.labels import LabelReader, Row
 from yolojax.formats.text import Entry, is_legacy
@@ -34,6 +35,7 @@ class Tolerance:
     unlabelled: float = 50.0
     drop_unknown_classes: bool = False
     exif: bool = True
+    box_format: BoxFormat | None = None
 
 
 @dataclass
@@ -82,10 +84,15 @@ def class_entries(path: str) -> Iterator[Entry]:
         real = os.path.realpath(folder)
         is_new = real not in seen
         seen.add(real)
-        inner[:] = sorted(name for name in inner if is_new and name[0] != ".")
+        inner[:] = sorted(name for name in inner if is_new and not is_hidden(name))
         yield from _images_in(folder) if is_new else ()
     if not seen:
         _images_in(path)  # which says why it cannot be read
+
+
+def is_hidden(folder: str) -> bool:
+    """Or a tool's own: DarkMark keeps resized copies of the images beside them."""
+    return folder.startswith((".", "__MAC")) or folder == "darkmark_image_cache"
 
 
 def folder_entries(folder: str) -> list[Entry]:
@@ -134,7 +141,12 @@ class Scanner:
     def __post_init__(self) -> None:
         self._locator = Locator([self.source, *self.homes], self.problems)
         self._finder = label_paths.LabelFinder(self.problems)
-        self._reader = LabelReader(self.classes, self.problems, self.tolerance.drop_unknown_classes)
+        self._reader = LabelReader(
+            self.classes,
+            self.problems,
+            self.tolerance.drop_unknown_classes,
+            self.tolerance.box_format,
+        )
         self._dataset = Dataset(self.source, self.tolerance.exif)
         self._owners: dict[str, str] = {}
         self._seen: set[str] = set()
@@ -158,11 +170,11 @@ class Scanner:
                         self._dataset.images.append(path)
                         self._dataset.positions.append(position)
                         admitted.append(entry)
-                        rows = self._read_boxes(entry, path) if has_files else []
-                        self._dataset.boxes.append(np.array(rows, np.float32).reshape(-1, 5))
                     elif not path:
                         self._skip_missing(entry)
-        self._reader.finish()
+        self._dataset.boxes = [np.empty((0, 5), np.float32)] * len(admitted)
+        if has_files:
+            self._read_labels(admitted, track)
         if labelled and self.class_names:
             labels = classes_of(admitted, self.class_names, self.problems)
             self._dataset.boxes = [np.array([(n, *WHOLE_IMAGE)], np.float32) for n in labels]
@@ -203,8 +215,18 @@ class Scanner:
         self._seen.add(os.path.abspath(path))
         return True
 
-    def _read_boxes(self, entry: Entry, image: str) -> list[Row]:
-        path = self._finder.find(image)
+    def _read_labels(self, entries: Sequence[Entry], track: Track) -> None:
+        dataset = self._dataset
+        paths = [self._finder.find(image) for image in dataset.images]
+        self._reader.settle_format(list(filter(None, paths)), may_convert=False)
+        for chunk in chunks(range(len(paths)), track, "Reading their labels"):
+            for index in chunk:
+                rows = self._read_rows(entries[index], dataset.images[index], paths[index])
+                cleaned = self._cleaner.clean(rows, dataset.facts[index].size)
+                dataset.boxes[index] = np.array(cleaned, np.float32).reshape(-1, 5)
+        self._reader.finish()
+
+    def _read_rows(self, entry: Entry, image: str, path: str | None) -> list[tuple[Location, Row]]:
         if path is None:
             self._unlabelled.append(image)
             problem = f"{image} has no label file, and counts as background"
@@ -217,12 +239,11 @@ class Scanner:
             problem = f"{image} and {owner} share the label file {path}"
             self.problems.warn(entry.where, problem, "rename one", "shared-label")
         try:
-            rows = self._reader.read(path)
+            return self._reader.read(path)
         except InputError as error:
             for found in error.diagnostics:
                 self.problems.error(found.where, found.problem, found.fix, found.problem)
             return []
-        return self._cleaner.clean(rows, self._dataset.facts[-1].size)
 
     def _check_shares(self, listed: int) -> None:
         where, limit, usable = Location(self.source), self.tolerance.bad, len(self._dataset)

@@ -49,10 +49,10 @@ def classes_of(entries: Sequence[Entry], names: Sequence[str], problems: Problem
             _refuse(entry, [names[label] for label in best], names, problems)
         elif not own:
             problem = (
-                f"{excerpt(entry.value, 200)} counts as {names[best[0]]}, as in Darknet, though"
-                " that name occurs only in the folders that all the images share"
+                f"{excerpt(entry.value, 200)} has {names[best[0]]} only in the folders that all"
+                " the images share, so its class is not known"
             )
-            problems.warn(entry.where, problem, "put it in its class's folder", "shared-folder")
+            problems.error(entry.where, problem, "put it in its class's folder", "shared-folder")
         labels.append(next(iter(best), 0))
     return labels
 

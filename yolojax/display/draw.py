@@ -154,12 +154,12 @@ def contact_sheet(pictures: Sequence[Image.Image], columns: int) -> Image.Image:
     return Image.fromarray(np.vstack(rows))
 
 
-def write_picture(path: Path, picture: Image.Image) -> None:
+def write_picture(path: Path, picture: Image.Image, tag: bytes = b"") -> None:
     """With a comment by which it can be told from a photo."""
     with atomic_write(path, kinds.PICTURE) as file:
         if path.suffix.lower() == ".png":
             comment = PngInfo()
-            comment.add_text("Comment", kinds.MARK)
+            comment.add_text("Comment", kinds.MARK + tag)
             picture.save(file, "PNG", pnginfo=comment, compress_level=3)
         else:
-            picture.save(file, "JPEG", quality=92, comment=kinds.MARK)
+            picture.save(file, "JPEG", quality=92, comment=kinds.MARK + tag)

@@ -131,6 +131,9 @@ def read_names(path: NameSource, problems: Problems) -> list[str]:
             gap = None
         if is_legacy(name):
             raise refusal(where, "this name is not UTF-8", "save it as UTF-8")
+        if len(names) == MOST_CHANNELS:
+            problem = f"over {MOST_CHANNELS:,} names, the limit for classes"
+            raise refusal(where, problem, "check that it is the right file")
         names.append(name)
     if not names:
         raise refusal(path, "there are no class names", "write one name per line")

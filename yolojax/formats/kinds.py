@@ -34,8 +34,10 @@ def unedited(texts: Iterable[str]) -> Kind:
 
 
 MARK = b"Made by yolojax"
+SOURCE = b"; source "  # and a digest, in a drawing or a crop of some input
 VIDEO_ENDINGS = (
     ".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv", ".ts",
+    ".3gp", ".mts", ".m2ts", ".asf",
 )  # fmt: skip
 # Endings that promise a format. An output of another format is not written under one.
 OTHER_FORMATS = frozenset({

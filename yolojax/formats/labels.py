@@ -1,55 +1,19 @@
 """Label files: one `class x y w h` row per object, read line by line and never as a stream."""
 
 import collections
+import contextlib
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from yolojax.diagnostics import Location, Problems, excerpt, refusal
+from yolojax.diagnostics import InputError, Location, Problems, excerpt, refusal
+from yolojax.formats.box_formats import BoxFormat, Numbers, as_centre, infer_box_format
 from yolojax.formats.text import read_lines
-
-_SLACK = 0.01
-_FEWEST_CROSSING = 3
-_LEAST_SHARE = 0.1  # of the rows that must cross an edge
-_NEARLY_ALL = 0.98
-
-
-@dataclass
-class ConventionTally:
-    rows: int = 0
-    crossing: int = 0
-    as_corners: int = 0
-    as_top_left: int = 0
-    first: Location | None = None
-
-    def add(self, where: Location, x: float, y: float, w: float, h: float) -> None:
-        if min(w, h) <= 0:
-            return
-        self.rows += 1
-        if max(abs(x - 0.5) + w / 2, abs(y - 0.5) + h / 2) > 0.5 + _SLACK:
-            self.crossing, self.first = self.crossing + 1, self.first or where
-        self.as_corners += x < w <= 1 + _SLACK and y < h <= 1 + _SLACK
-        self.as_top_left += max(x + w, y + h) <= 1 + _SLACK and min(x, y) >= -_SLACK
-
-    def report(self, problems: Problems) -> None:
-        if not self.first or self.crossing < max(_FEWEST_CROSSING, _LEAST_SHARE * self.rows):
-            return
-        if self.as_corners >= _NEARLY_ALL * self.rows:
-            form = "xmin ymin xmax ymax"
-            fix = "x = (xmin + xmax) / 2 and w = xmax - xmin, and y and h alike"
-        elif self.as_top_left >= _NEARLY_ALL * self.rows and self.rows >= 4 * _FEWEST_CROSSING:
-            form, fix = "left top w h", "x = left + w / 2 and y = top + h / 2"
-        else:
-            return
-        problem = (
-            f"the rows seem to be {form}: read as a centre and a size,"
-            f" {self.crossing} of {self.rows} boxes cross the image's edge"
-        )
-        problems.warn(self.first, problem, f"convert them with {fix}", "convention")
-
 
 MOST_BOXES = 100_000
 LARGEST_FRACTION = 2
+_SAMPLE, _SAMPLE_ROWS = 2000, 200  # files, and rows of each, that show the format of all
 
 Row = tuple[float, float, float, float, float]
 
@@ -80,12 +44,25 @@ class LabelReader:
     classes: int | None
     problems: Problems
     drop_unknown: bool = False
+    box_format: BoxFormat | None = None
     _ids: collections.Counter[int] = field(default_factory=collections.Counter)
     _stray: list[Location] = field(default_factory=list)
     _outline_lengths: set[int] = field(default_factory=set)
     _outlines: int = 0
-    _tally: ConventionTally = field(default_factory=ConventionTally)
     _poses: list[Location] = field(default_factory=list)
+
+    def settle_format(self, paths: Sequence[str], *, may_convert: bool) -> None:
+        """Before reading them, unless it is stated. Only `init` may convert whole sets."""
+        if self.box_format:
+            return
+        quiet, rows = LabelReader(None, Problems()), list[Numbers]()
+        for path in paths[:: len(paths) // _SAMPLE + 1]:
+            with contextlib.suppress(InputError, _BadRow, ValueError):  # `read` reports it
+                for where, line in itertools.islice(label_lines(path, "labels"), _SAMPLE_ROWS):
+                    values = [float(text) for text in quiet._split(line, where)[1:]]
+                    if len(values) in (4, 5) and max(map(abs, values[1:4])) <= LARGEST_FRACTION:
+                        rows.append((where, values))
+        self.box_format = infer_box_format(rows, may_convert, self.problems)
 
     def read(self, path: str) -> list[tuple[Location, Row]]:
         """The usable rows, exactly as given: nothing is clipped or dropped for its geometry."""
@@ -98,7 +75,6 @@ class LabelReader:
                 self.problems.error(where, f"{excerpt(line)} {problem}", fix, kind)
                 continue
             self._ids[int(row[0])] += 1
-            self._tally.add(where, *row[1:])
             if row[0] < 0 or (self.classes is not None and row[0] >= self.classes):
                 self._stray.append(where)
             else:
@@ -106,7 +82,6 @@ class LabelReader:
         return rows
 
     def finish(self) -> None:
-        self._tally.report(self.problems)
         if self._stray:
             problem, fix = self._stray_class_message()
             for where in self._stray:
@@ -149,10 +124,15 @@ class LabelReader:
             raise _BadRow("class-fraction", "has a class that is not a whole number", fix)
         if _run_together(fields):
             raise _BadRow("run-together", "looks like several rows run together", _FORM)
-        if max(map(abs, values[:4] if len(values) == 5 else values)) > LARGEST_FRACTION:
+        if len(values) == 5:
+            values = self._without_extra_column(values, where)
+        if max(map(abs, values)) > LARGEST_FRACTION:
             fix = "give the centre and size as fractions of the image, from 0 to 1"
             raise _BadRow("pixels", "has coordinates in pixels or percent", fix)
-        x, y, w, h = values if len(values) == 4 else self._box_of_long_row(values, where)
+        if len(values) == 4:
+            x, y, w, h = as_centre(values, self.box_format or "centres")
+        else:
+            x, y, w, h = self._box_of_long_row(values, where)
         return label, x, y, w, h
 
     def _split(self, line: str, where: Location) -> list[str]:
@@ -172,13 +152,17 @@ class LabelReader:
         self.problems.warn(where, problem, "use spaces and decimal points", form)
         return [text.replace(",", ".") for text in fields]
 
-    def _box_of_long_row(self, values: list[float], where: Location) -> list[float]:
-        if len(values) == 5:
+    def _without_extra_column(self, values: list[float], where: Location) -> list[float]:
+        if self.box_format == "score-first":
+            return values[1:]
+        if all(abs(value) <= LARGEST_FRACTION for value in values[:4]):
             if not all(0 <= value <= 1 for value in values[:4]):
                 raise _BadRow("six-columns", "has six fields, and 2 to 5 are not a box", _FORM)
             problem = "a sixth column (a confidence or track id?) is ignored"
             self.problems.warn(where, problem, "remove it", "six-columns")
-            return values[:4]
+        return values[:4]
+
+    def _box_of_long_row(self, values: list[float], where: Location) -> list[float]:
         if (
             len(values) % 3 == 1
             and set(values[6::3]) <= {0, 1, 2}

@@ -24,7 +24,7 @@ ARCHIVE = "an archive"
 WEIGHTS = "a .weights file"
 IMAGE = "an image"
 
-WEIGHTS_START = rb"\x00{4}[\x01\x02]\x00{3}.\x00{3}"  # its version
+WEIGHTS_START = rb"\x00{4}[\x01\x02]\x00{3}(.\x00{3}|...[\x10-\x1f])"  # its version
 
 _SNIFFED = 4096
 _WRONG_KIND = "check the order of the files, and that this one is saved as plain text"

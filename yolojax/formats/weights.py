@@ -37,7 +37,7 @@ class Weights:
 
     arrays: Arrays
     seen: int = 0
-    version: Version = (0, 2, 5)
+    version: Version = (0, 2, 5)  # the last number may be a fingerprint: see cfg/fingerprint.py
     other_classes: int | None = None
     other_heads: Arrays = field(default_factory=dict)
 
@@ -123,12 +123,22 @@ def _from_file(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return values.reshape([shape[axis] for axis in _TO_FILE]).transpose(_FROM_FILE)
 
 
+def read_revision(path: str) -> int:
+    with open_file(path, "a .weights file") as file:
+        return _read_header(file, path)[0][2]
+
+
+def _is_version(numbers: tuple[int, ...]) -> bool:
+    """Our own files are of version 0.2, and may have any revision."""
+    return numbers[:2] == (0, 2) or all(0 <= number < 1000 for number in numbers)
+
+
 def _read_header(file: BinaryIO, path: str) -> tuple[Version, int]:
     head = file.read(1024)
     if not head:
         raise refusal(path, "the file is empty", "download or copy it again")
     version = struct.unpack_from("<3i", head.ljust(12))
-    if len(head) <= 20 or not all(0 <= number < 1000 for number in version):
+    if len(head) <= 20 or not _is_version(version):
         kind = recognise(head) or ("text" if head.isascii() and b"\0" not in head else "other data")
         fix = "run `git lfs pull`" if kind == LFS_POINTER else "use the .weights file itself"
         raise refusal(path, f"this looks like {kind}, not Darknet weights", fix)

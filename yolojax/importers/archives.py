@@ -14,6 +14,7 @@ from pathlib import Path
 from yolojax.diagnostics import excerpt, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats.text import MIB, ZIP, recognise
+from yolojax.project.updating import UNPACKED
 
 # Images hardly shrink, so a data set that grows more than this is not one.
 MOST_GROWTH, FREE_BYTES = 50, 8 * MIB
@@ -35,7 +36,7 @@ def is_zip(path: str) -> bool:
 def unpacked(path: str, near: Path, listener: Listener) -> Iterator[str]:
     """The folder, which is on the same disk as `near`, since /tmp is often small."""
     home = next(each for each in (near, *near.parents) if each.is_dir())
-    with tempfile.TemporaryDirectory(dir=home, prefix=".unpacked-") as temporary:
+    with tempfile.TemporaryDirectory(dir=home, prefix=UNPACKED) as temporary:
         folder = Path(temporary, "zip")
         folder.mkdir()
         try:

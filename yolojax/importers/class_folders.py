@@ -17,6 +17,7 @@ from yolojax.tasks import CLASSIFICATION
 
 _UNLISTABLE = re.compile(r"[\x00-\x1f\\/\ufeff\ud800-\udfff]")
 
+_CVAT_UNLABELLED = "no_label"
 _PHOTOS = {"images", "image", "img", "imgs"}
 
 
@@ -99,6 +100,7 @@ def _in_order(names: list[str], collection: Collection) -> list[str]:
             own = read_names(path, ignored)
             if sorted(own) == sorted(names):
                 return own
+    collection.is_order_ours = True
     collection.notes.append(f"Took the classes from the folders: {listed(names)}")
     return names
 
@@ -112,6 +114,11 @@ def _sorted_out(files: SourceFiles) -> Iterator[_Found]:
     folders = {
         split: {e.folder for e in found if e.split == split} for split in {e.split for e in found}
     }
+    has_splits = bool(trained) and len(folders.keys() - {None}) > 1
+    for index, each in enumerate(found):
+        is_beside = has_splits and not each.split and each.folder not in trained  # such as `runs`
+        if is_beside or each.folder == _CVAT_UNLABELLED:
+            found[index] = each._replace(folder=None)
     bare = {s for s, own in folders.items() if len(own) == 1 < len(trained) and not own & trained}
     return (each._replace(folder=None) if each.split in bare else each for each in found)
 
@@ -140,7 +147,9 @@ def _within(parts: dict[str, list[str]], split: str | None) -> Iterator[_Found]:
     is_sure = (len(splits) > 1 and deep & {*splits}) or (branches and len(inner) == 2)
     are_splits = not split and (len(splits) == len(inner) or is_sure)
     for name, own in inner.items():
-        if are_splits:
+        if are_splits and name not in splits and "train" in splits.values():
+            yield from (each._replace(split=None) for each in _within(own, None))
+        elif are_splits:
             yield from _within(own, splits.get(name))
         elif len(inner) == 1 and deep and not _holds_splits(own):
             yield from _within(own, split)

@@ -1,6 +1,9 @@
 """COCO's JSON: one file with many images, their boxes and the categories."""
 
+import math
+
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
+from yolojax.formats.box_formats import BoxFormat, as_centre
 from yolojax.importers.annotations import (
     Annotation,
     Corners,
@@ -9,14 +12,17 @@ from yolojax.importers.annotations import (
     around_outline,
     class_name,
     is_set,
+    pixels,
     stated_size,
     upright,
 )
 from yolojax.importers.json_labels import Record, first_text, read_json, records
 
+_BBOX_MODES: dict[str, BoxFormat] = {"0": "corners", "1": "left-top"}  # Detectron2's
+
 
 def read_coco(
-    path: str, problems: Problems, drop_unknown: bool = False
+    path: str, problems: Problems, drop_unknown: bool = False, box_format: BoxFormat | None = None
 ) -> tuple[list[str], list[Annotation]]:
     """The names in the order of their ids, which may have gaps, and every image listed."""
     document = _parse(path, problems)
@@ -26,7 +32,7 @@ def read_coco(
         key: _image(path, *image, problems)
         for key, image in _by_id(path, document, "images", problems).items()
     }
-    used = set()
+    used, box_format = set(), box_format or _box_format(path, document, images, problems)
     for where, record in records(f"{path}:annotations", document["annotations"]):
         image, category = _key(record.get("image_id")), _key(record.get("category_id"))
         if image not in images:
@@ -39,7 +45,7 @@ def read_coco(
             else:
                 fix = "list it, or pass --drop-unknown-classes"
                 problems.error(where, problem, fix, "coco-category")
-        elif corners := _corners(where, record, problems):
+        elif corners := _corners(where, record, box_format, problems):
             used.add(category)
             ignored, crowd = is_set(record.get("ignore")), _is_crowd(record)
             box = NamedBox(where, names[category], corners, ignored or crowd, crowd and not ignored)
@@ -120,10 +126,54 @@ def _image(path: str, where: Location, record: Record, problems: Problems) -> An
     return Annotation(path, where, file_name, size)
 
 
-def _corners(where: Location, record: Record, problems: Problems) -> Corners | None:
+def _box_format(
+    path: str, document: Record, images: dict[str, Annotation], problems: Problems
+) -> BoxFormat:
+    """Some tools write corners where COCO has a size. The areas and the edges give that away."""
+    boxes = by_area = crossing = 0
+    for record in document["annotations"]:
+        box = _bbox(record) if isinstance(record, dict) and "bbox_mode" not in record else []
+        image = images.get(_key(record.get("image_id"))) if box else None
+        if not image:
+            continue
+        (left, top, right, bottom), (width, height) = box, image.size or (math.inf, math.inf)
+        if not (left <= right <= width + 2 and top <= bottom <= height + 2):
+            return "left-top"
+        area, between = pixels(record.get("area")) or 0, (right - left) * (bottom - top)
+        boxes += 1
+        by_area += (
+            area > 0 and math.isclose(area, between, rel_tol=0.01) and area < 0.9 * right * bottom
+        )
+        crossing += left + right > 1.02 * width + 2 or top + bottom > 1.02 * height + 2
+    if 2 * by_area > boxes:
+        problem = "each bbox is two corners, as the areas show, and is read as such"
+        problems.warn(Location(path), problem, "", "coco-corners")
+        return "corners"
+    if crossing >= max(2, boxes / 10):
+        problem = f"each bbox could be two corners: read as a size, {crossing} of {boxes} boxes"
+        fix = "say which with --box-format corners or --box-format left-top"
+        problems.error(Location(path), f"{problem} cross the image's edge", fix, "box-format")
+    return "left-top"
+
+
+def _bbox(record: Record) -> list[float]:
+    box = record.get("bbox")
+    return all_pixels(box) if isinstance(box, list) and len(box) == 4 else []
+
+
+def _corners(
+    where: Location, record: Record, box_format: BoxFormat, problems: Problems
+) -> Corners | None:
     box, outlines = record.get("bbox"), record.get("segmentation")
-    if isinstance(box, list) and len(box) == 4 and (values := all_pixels(box)):
-        x, y, width, height = values
+    mode = _key(record.get("bbox_mode"))
+    if mode and mode not in _BBOX_MODES:
+        problem = f"bbox_mode {excerpt(mode)} is not read"
+        problems.error(where, problem, "export boxes in pixels, as mode 0 or 1", "coco-mode")
+        return None
+    if values := _bbox(record):
+        x, y, width, height = as_centre(values, _BBOX_MODES.get(mode, box_format))
+        is_corner = _BBOX_MODES.get(mode, box_format) in ("corners", "left-top")
+        x, y = values[:2] if is_corner else (x - width / 2, y - height / 2)
         if min(width, height) < 0:
             problem = "a box of negative size is read as drawn from its far corner"
             problems.warn(where, problem, "", "coco-reversed")

@@ -44,6 +44,7 @@ class Item:
     known_image: str = ""  # what `image_digest` gives, which outlasts the file
     known_labels: str = ""  # what `label_digest` gave before anyone mended them
     known_size: Size | None = None
+    facts: ImageFacts | None = None
 
     def size(self, exif: bool) -> Size:
         """A guess if the file is out of reach."""
@@ -91,6 +92,8 @@ class Collection:
     notes: list[str] = field(default_factory=list)
     spare_names: list[str] = field(default_factory=list)  # for numbered labels that have none
     settings: dict[str, str] = field(default_factory=dict)  # further keys for the `.data`
+    shown_names: dict[str, str] = field(default_factory=dict)  # a classifier's, by its folders'
+    is_order_ours: bool = False  # whether nothing in the data set numbers its classes
     _labels: tuple[list[str], dict[str, int]] | None = None
 
     def lose(self, image: str, where: Location, problem: str, fix: str, kind: str) -> None:
@@ -142,7 +145,8 @@ class Collection:
             rows = cleaner.clean(item.rows, size)
             dataset.images.append(item.image)
             dataset.boxes.append(np.array(rows, np.float32).reshape(-1, 5))
-            dataset.facts.append(ImageFacts(size, orientation=1, plain_bytes=0))
+            dataset.positions.append(len(dataset))
+            dataset.facts.append(item.facts or ImageFacts(size, orientation=1, plain_bytes=0))
         dataset.too_small = cleaner.too_small
         return dataset
 
@@ -173,7 +177,7 @@ def order_names(used: set[str], collection: Collection) -> None:
             collection.names = list(dict.fromkeys(kept))
             collection.notes.append(f"The classes are in the order of {path}")
             return
-    collection.names = sorted(used, key=_alphabetical)
+    collection.names, collection.is_order_ours = sorted(used, key=_alphabetical), True
     collection.notes.append("The classes are in alphabetical order; --names FILE gives another")
     spelt: dict[str, str] = {}
     for name in collection.names:

@@ -5,7 +5,7 @@ That also keeps a class named `no` or `007` as written.
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
@@ -30,6 +30,7 @@ class DataYaml:
     splits: list[tuple[str, Entry]]
     names: list[str] | Entry
     from_roboflow: bool
+    others: list[Entry]  # values of further keys, among which CVAT names its subsets
 
 
 class _TooMuch(Exception):
@@ -75,9 +76,25 @@ def read_data_yaml(path: str, problems: Problems) -> DataYaml:
         problems.error(Location(path), "neither train nor val is given", "add train: images/train")
     root = _paths(path, "path", values.get("path"), problems)
     names, once = _names(path, values), {(split, e.value): (split, e) for split, e in splits}
+    others = [
+        Entry(_scalar(node), _place(path, node))
+        for key, node in values.items()
+        if key not in (*_SPLIT_KEYS, "path", "names") and _scalar(node).lower() == f"{key}.txt"
+    ]
+    is_roboflow = "roboflow" in values
     return DataYaml(
-        root[0].value if root else None, list(once.values()), names, "roboflow" in values
+        root[0].value if root else None, list(once.values()), names, is_roboflow, others
     )
+
+
+def read_yaml_names(path: str) -> list[str]:
+    """Empty if it has none, as when it holds some other settings."""
+    values: dict[str, Node] = {}
+    with Problems().collecting():
+        values = _parse(path, read_document(path, "a data.yaml", MIB))
+    if isinstance(values.get("names"), MappingNode | SequenceNode):
+        return cast(list[str], _names(path, values))
+    return []
 
 
 def _parse(path: str, text: str) -> dict[str, Node]:

@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from yolojax.dataset.dataset import is_hidden
 from yolojax.dataset.paths import LabelFinder, folded
 from yolojax.diagnostics import Location, Problems, excerpt
 from yolojax.formats import uncertain_images
 from yolojax.media.images import EXTENSIONS
-
-MARK = ".yolojax-init"  # in every folder that `init` has written
+from yolojax.project.updating import MARK
 
 _SPLITS = {
     "train": "train", "training": "train", "trainval": "train",
@@ -41,7 +41,7 @@ def walk(root: str, problems: Problems, depth: int = 64) -> list[str]:
             continue
         seen.add(real)
         deeper = folder[len(root) :].count(os.sep) < depth
-        inner[:] = sorted(name for name in inner if deeper and not name.startswith((".", "__MAC")))
+        inner[:] = sorted(name for name in inner if deeper and not is_hidden(name))
         found += [os.path.join(folder, name) for name in names if not name.startswith(".")]
     return sorted(found)
 
@@ -182,10 +182,16 @@ def _rank(path: str, name: str, near: str) -> tuple[int, ...]:
     folder, own_name = os.path.split(path)
     return (
         *_closeness(folder, os.path.dirname(near)),
+        _is_subset(os.path.basename(folder), stem(near)),
         own_name == name,
         folded(own_name) == folded(name),
         stem(own_name) == stem(near),
     )
+
+
+def _is_subset(folder: str, labels: str) -> bool:
+    """CVAT keeps the images of `instances_gate.json` in `images/gate`."""
+    return folded(folder) in (folded(labels), folded(labels).partition("_")[2])
 
 
 def _tails(path: str) -> Iterator[tuple[str, ...]]:

@@ -18,6 +18,7 @@ def join(whole: Collection, part: Collection, wanted: Sequence[str]) -> None:
     places = _add_classes(whole, part, wanted)
     earlier, added, changed = _Earlier(whole.items), 0, list[str]()
     whole.notes += part.notes
+    whole.shown_names = part.shown_names | whole.shown_names
     decided = whole.task.labelled_classes(
         {place for place in places if place is not None}, len(whole.names)
     )
@@ -43,9 +44,11 @@ def _add_classes(whole: Collection, part: Collection, wanted: Sequence[str]) -> 
     """After the first data set, a class is added only if it has a box or is wanted."""
     used = {int(row[0]) for item in part.items for row in item.all_rows()}
     is_first = not whole.names
-    offered = wanted or [name for i, name in enumerate(part.names) if is_first or i in used]
-    known = places_among(whole.names, offered)
-    new = [name for name, place in zip(offered, known, strict=True) if place is None]
+    offered = set(wanted or (name for i, name in enumerate(part.names) if is_first or i in used))
+    # All its names take part, or `k` would be taken for the `K` that this data set has no box of.
+    among = wanted or part.names
+    known = zip(among, places_among(whole.names, among), strict=True)
+    new = [name for name, place in known if place is None and name in offered]
     if new and not is_first:
         whole.notes.append(f"New classes, from number {len(whole.names)}: {listed(new)}")
     whole.names = [*whole.names, *new]

@@ -64,6 +64,15 @@ def normalize_boxes(
             " --keep-difficult uses them"
         )
     boxes = [box for _, each, _ in annotated if not each.in_fractions for box in each.boxes]
+    swapped = [each for each in collection.problems.diagnostics if each.code == "reversed"]
+    if (
+        swapped
+        and swapped[0].count >= max(3, len(boxes) / 4)
+        and not collection.tolerance.box_format
+    ):
+        problem = "many boxes end before they begin, so xmax and ymax may be a width and a height"
+        fix = "export them again, or pass --box-format corners if they are corners"
+        collection.problems.error(swapped[0].where, problem, fix)
     if boxes and all(max(box.corners) <= LARGEST_FRACTION for box in boxes):
         problem = "the boxes seem to be in fractions of the image"
         collection.problems.error(boxes[0].where, problem, "export them in pixels")
@@ -107,6 +116,11 @@ def _choose_size(
     resized = (_evidence(annotation, real) or lean or 2 * same_shape - 1) > 0
     if sizes_from:
         resized = sizes_from == "labels"
+    elif annotation.boxes and not (same_shape or lean or _evidence(annotation, real)):
+        problem = f"the stated size is {_show(stated)}, the image is {_show(real)}, and the boxes"
+        fix = "pass --sizes-from labels if the image was resized since, or else --sizes-from images"
+        collection.problems.error(annotation.where, f"{problem} suit both", fix, "size-unclear")
+        return real
     problem = f"the stated size is {_show(stated)} and the image is {_show(real)}, so " + (
         "its boxes are scaled with it" if resized else "the stated size is ignored"
     )

@@ -24,9 +24,11 @@ def read_labels(collection: Collection, own_names: list[str], classes: int | Non
     reorder = any(new != old and new in own_names for new, old in pairs)
     collection.names = given or own_names
     count = len(own_names if reorder else collection.names) or classes or MOST_CHANNELS
-    reader = LabelReader(count, problems, collection.tolerance.drop_unknown_classes)
+    tolerance, paths = collection.tolerance, _label_files(collection)
+    reader = LabelReader(count, problems, tolerance.drop_unknown_classes, tolerance.box_format)
+    reader.settle_format(list(filter(None, paths)), may_convert=True)
     read: dict[str | None, list[tuple[Location, Row]]] = {None: []}  # two lists may share a file
-    for item, path in zip(collection.items, _label_files(collection), strict=True):
+    for item, path in zip(collection.items, paths, strict=True):
         if path and path not in read:
             read[path] = []
             with problems.collecting():

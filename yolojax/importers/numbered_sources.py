@@ -9,7 +9,8 @@ from yolojax.dataset.paths import LooseNames
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
 from yolojax.formats.datafile import read_datafile, read_list, read_names, spellings
 from yolojax.formats.text import Entry
-from yolojax.importers.collection import Collection, Item, listed_names
+from yolojax.importers.class_lists import class_lists
+from yolojax.importers.collection import Collection, Item
 from yolojax.importers.data_yaml import read_data_yaml
 from yolojax.importers.file_index import FileIndex, images_among, split_named, walk
 from yolojax.importers.numbered_labels import read_labels
@@ -62,6 +63,10 @@ def collect_ultralytics(paths: Sequence[str], collection: Collection) -> None:
                 problem + (", and is left out" if optional else ""),
                 "correct the path",
             )
+    for entry in described.others:
+        if found := finder.find(entry.value):
+            collection.notes.append(f"The subset of {entry.value} joins train")
+            _add_listed(found, "train", finder, collection)
     names = described.names
     read_labels(
         collection, _names_at(names, finder, collection) if isinstance(names, Entry) else names
@@ -105,14 +110,17 @@ def collect_class_lists(paths: Sequence[str], collection: Collection) -> bool:
         return False
     sought = read_names(labels, problems)[: data.counts.get("classes")]
     collection.names, collection.task = collection.names or sought, CLASSIFICATION
+    if (shown := files.get("names")) and shown != labels:
+        collection.shown_names = dict(zip(sought, read_names(shown, problems), strict=False))
     top = data.count("top", problems)
     if top:
         collection.settings["top"] = str(top)
     for split in ("train", "valid"):
-        listing = files.get(split) or ""
-        entries = (
-            [e for e in class_entries(listing) if not is_clutter(e, problems)] if listing else []
-        )
+        if not (listing := files.get(split)):
+            continue
+        entries = [entry for entry in class_entries(listing) if not is_clutter(entry, problems)]
+        if not entries:
+            _report_empty(listing, split, problems)
         for entry, label in zip(entries, classes_of(entries, sought, problems), strict=True):
             image = finder.find(entry.value, os.path.dirname(listing))
             if not image:
@@ -162,7 +170,7 @@ def _names_at(entry: Entry, finder: _Paths, collection: Collection) -> list[str]
 def _nearby_names(collection: Collection) -> list[str]:
     """labelImg's list grows as it is used, so an older copy is the start of a newer one."""
     problems = Problems() if collection.names else collection.problems
-    found = listed_names(collection.files.files, problems)
+    found = class_lists(collection.files.files, problems)
     longest = max(found, key=lambda path: len(found[path]), default="")
     for path, names in found.items():
         if names != found[longest][: len(names)]:
@@ -182,15 +190,16 @@ def _add_listed(path: str, split: str, finder: _Paths, collection: Collection) -
     if os.path.isdir(path):
         images = images_among(walk(path, problems))
         if not images:
-            problems.warn(Location(path), f"the folder of the {split} split has no images")
+            _report_empty(path, split, problems)
         collection.items += [Item(image, Location(image), split) for image in images]
         return
     index, home = FileIndex(files.images, files, problems), os.path.dirname(path)
     taken = {item.image for item in collection.items if is_union(path)}
     with problems.collecting():
-        for entry in read_list(path):
-            if is_clutter(entry, problems):
-                continue
+        entries = [entry for entry in read_list(path) if not is_clutter(entry, problems)]
+        if not entries:
+            _report_empty(path, split, problems)
+        for entry in entries:
             written = spellings(entry.value)[-1]
             # As in training, a file is an image by its content, whatever its extension.
             image = finder.find(entry.value, home) if os.path.splitext(written)[1] else None
@@ -200,3 +209,8 @@ def _add_listed(path: str, split: str, finder: _Paths, collection: Collection) -
                 collection.lose_missing(entry.where, written, home)
             elif image not in taken:
                 collection.items.append(Item(image, entry.where, split))
+
+
+def _report_empty(path: str, split: str, problems: Problems) -> None:
+    report = problems.error if split == "train" else problems.warn
+    report(Location(path), f"the {split} split has no images", "add them, or remove it")

@@ -20,8 +20,8 @@ Reader = Callable[[str, Problems], Contents]
 
 
 def collect_coco(paths: Sequence[str], collection: Collection) -> None:
-    drop = collection.tolerance.drop_unknown_classes
-    _collect(functools.partial(read_coco, drop_unknown=drop), paths, collection)
+    drop, stated = collection.tolerance.drop_unknown_classes, collection.tolerance.box_format
+    _collect(functools.partial(read_coco, drop_unknown=drop, box_format=stated), paths, collection)
     _unflag_masks(collection)
 
 

@@ -11,8 +11,9 @@ from yolojax.formats.datafile import read_datafile, read_list, read_names
 from yolojax.formats.labels import LabelReader
 from yolojax.formats.text import Entry
 from yolojax.importers.collection import Collection, Item
-from yolojax.importers.file_index import MARK, SourceFiles
-from yolojax.importers.writing import SPLITS, InitRecord
+from yolojax.importers.file_index import SourceFiles
+from yolojax.importers.writing import SHOWN_NAMES, SPLITS
+from yolojax.project.updating import MARK, InitRecord
 from yolojax.tasks import CLASSIFICATION, DETECTION
 
 
@@ -35,6 +36,9 @@ def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Coll
     project = Collection(SourceFiles(str(folder), [], []), tolerance, problems)
     project.names = read_names(str(folder / "obj.names"), problems)
     project.settings = _own_settings(folder, problems)
+    if (folder / SHOWN_NAMES).is_file():
+        shown = read_names(str(folder / SHOWN_NAMES), problems)
+        project.shown_names = dict(zip(project.names, shown, strict=False))
     by_folder = project.settings.pop("labels", None) is not None
     project.task = CLASSIFICATION if by_folder else DETECTION
     reader = LabelReader(len(project.names), problems, tolerance.drop_unknown_classes)
@@ -97,7 +101,7 @@ def _own_settings(folder: Path, problems: Problems) -> dict[str, str]:
     data = read_datafile(str(folder / "obj.data"), problems)
     for key, name in (("train", "train.txt"), ("valid", "valid.txt"), ("names", "obj.names")):
         path = data.plain(key)
-        if path and os.path.basename(path) != name:
+        if path and os.path.basename(path) not in (name, SHOWN_NAMES):
             problem = f"{key} is no longer the project's {name}, which --add extends"
             fix = "change it back, or give this file to init as one more SOURCE, with a new --out"
             raise refusal(data.entries[key].where, problem, fix)

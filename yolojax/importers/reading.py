@@ -36,6 +36,7 @@ class ImportOptions:
     copied: Sequence[str] = ()  # the sources whose images cannot be linked to
     images: str | None = None
     names: NameSource | None = None
+    spare_names: Sequence[str] = ()  # for numbered labels that have none
     format: str | None = None
     may_classify: bool = False  # whether a folder for each class counts without `format`
     sizes_from: str | None = None
@@ -51,7 +52,7 @@ def read_sources(
     """All the sources as one, after the `project` that they extend."""
     wanted = read_names(options.names, problems) if options.names else []
     is_joined = bool(project) or len(options.sources) > 1
-    whole = project
+    whole, sides = project, splits.of_sources(options.sources)
     for source in options.sources:
         part = Collection(
             sources.list_source(source, options.images, problems), options.tolerance, problems
@@ -59,8 +60,8 @@ def read_sources(
         if is_joined:
             part.spare_names = wanted or (project.names if project else [])
         else:
-            part.names = wanted
-        _read_source(source, part, options, listener)
+            part.names, part.spare_names = wanted, list(options.spare_names)
+        _read_source(source, part, sides.get(source), options, listener)
         for item in part.items:
             item.is_copied = source in options.copied
         if is_joined:
@@ -72,6 +73,8 @@ def read_sources(
             join(whole, part, wanted)
             whole.settings = part.settings | whole.settings
     whole = whole or part
+    if sides:
+        splits.ensure_valid(whole)
     splits.draw(whole, options.valid_percent, options.seed)
     _check_overlap(whole)
     if whole.task is CLASSIFICATION and whole.names:
@@ -96,7 +99,11 @@ def _check_named(source: str, part: Collection, whole: Collection) -> None:
 
 
 def _read_source(
-    source: str, collection: Collection, options: ImportOptions, listener: Listener
+    source: str,
+    collection: Collection,
+    side: str | None,
+    options: ImportOptions,
+    listener: Listener,
 ) -> None:
     files, may_add_classes = collection.files, not collection.names
     kind, paths = sources.recognise_source(source, options.format, collection, options.may_classify)
@@ -115,7 +122,7 @@ def _read_source(
     normalize_boxes(measured, collection, options.sizes_from, options.keep_difficult)
     _check_lost(collection, Location(source))
     _check_unlabelled(collection, Location(source))
-    splits.settle(collection)
+    splits.settle(collection, side)
 
 
 def check_split(collection: Collection, split: str, resolution: Resolution | None) -> Dataset:
@@ -206,7 +213,7 @@ def _measure(collection: Collection, listener: Listener) -> list[tuple[Item, Geo
     def measure(item: Item) -> tuple[Geometry, list[str]] | ImageError:
         try:
             facts, oddities = inspect_image(item.image, exif)
-            item.known_size = facts.size
+            item.known_size, item.facts = facts.size, facts
             return Geometry(facts.size[::-1], read_orientation(item.image)), oddities
         except ImageError as error:
             return error

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from yolojax.dataset.cleaning import is_visible
 from yolojax.dataset.paths import folded
@@ -41,8 +41,25 @@ def discount_class_folders(collection: Collection) -> None:
             item.split = files.split_of(item.image)
 
 
-def settle(collection: Collection) -> None:
-    """Leaves no image twice in a split. Without a validation split, no item has a split yet."""
+def of_sources(sources: Sequence[str]) -> dict[str, str]:
+    """The side of each, if their names tell them apart, as with `raw/train` and `raw/test`."""
+    paths = [os.path.abspath(source) for source in sources]
+    common = os.path.commonpath(paths)
+    named = [split_named(os.path.relpath(path, common)) for path in paths]
+    sides = {source: side or "train" for source, side in zip(sources, named, strict=True)}
+    return sides if len(set(sides.values())) > 1 and "train" in sides.values() else {}
+
+
+def settle(collection: Collection, side: str | None = None) -> None:
+    """Leaves no image twice in a split. Without a validation split, no item has a split yet.
+
+    The `side` of the whole source counts unless it has a split within it.
+    """
+    if side and len({item.split for item in collection.items}) == 1:
+        for item in collection.items:
+            item.split = side
+        collection.items = list({item.image: item for item in collection.items}.values())
+        return
     loose, notes = collection.part(None), collection.notes
     if not (loose or collection.part("train")):
         loose = collection.items
@@ -51,15 +68,19 @@ def settle(collection: Collection) -> None:
     for item in loose:
         item.split = "train"
     collection.items = list({(item.image, item.split): item for item in collection.items}.values())
-    if collection.part("valid"):
-        notes.append("Kept the data set's own split")
-    elif test := collection.part("test"):
-        notes.append("There is no validation split, so the test split serves as one")
-        for item in test:
-            item.split = "valid"
-    else:
+    ensure_valid(collection)
+    if not collection.part("valid"):
         for item in collection.items:
             item.split = None
+
+
+def ensure_valid(collection: Collection) -> None:
+    if collection.part("valid"):
+        collection.notes.append("Kept the data set's own split")
+    elif test := collection.part("test"):
+        collection.notes.append("There is no validation split, so the test split serves as one")
+        for item in test:
+            item.split = "valid"
 
 
 def photo_of(image: str) -> str:

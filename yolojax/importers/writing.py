@@ -1,55 +1,28 @@
 """The folder that `init` writes: all of it or none, and never over the source."""
 
 import contextlib
-import hashlib
 import itertools
-import json
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from yolojax.dataset.cleaning import is_visible
 from yolojax.dataset.paths import folded
 from yolojax.diagnostics import refusal
 from yolojax.display.listener import Listener
-from yolojax.formats import kinds
 from yolojax.formats.labels import Row
-from yolojax.formats.outputs import move_aside, write_json
 from yolojax.importers.class_folders import folder_name
 from yolojax.importers.collection import Collection, Item
-from yolojax.importers.file_index import MARK
 from yolojax.media.images import EXTENSIONS
+from yolojax.project.updating import DRAFT, MARK, InitRecord, commit
 from yolojax.tasks import CLASSIFICATION
 
-VERSION = 1
-
-
-@dataclass
-class InitRecord:
-    """docs/files.md explains each field."""
-
-    digests: list[str] = field(default_factory=list)
-    exif: bool = True
-    images: dict[str, tuple[str, str]] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, folder: Path) -> "InitRecord":
-        """Empty if it is damaged, or was written by the first release."""
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            stored = json.loads((folder / MARK).read_bytes())
-            images = {name: (str(a), str(b)) for name, (a, b) in stored.get("images", {}).items()}
-            return cls(list(stored["digests"]), stored.get("exif") is not False, images)
-        return cls()
-
-    def write(self, folder: Path) -> None:
-        write_json(folder / MARK, {"version": VERSION, **asdict(self)}, kinds.INIT_RECORD)
-
-
 SPLITS = "train", "valid", "test"
+SHOWN_NAMES = "shown.names"  # a classifier's, where they are not those of its folders
 
 _UNLISTABLE = re.compile(r"[\x00-\x1f\\\ufeff]")
 _LONGEST_STEM = 200  # bytes, which leaves room for a number and an extension
@@ -72,9 +45,8 @@ class ProjectFiles:
 
     @property
     def outputs(self) -> list[Path]:
-        """`obj.data` is last, so that it appears only once the rest is there."""
         lists = (f"{name}.txt" for name in (*SPLITS, "difficult"))
-        names = "obj", *lists, "obj.names", self.cfg_name, self.data.name
+        names = "obj", *lists, "obj.names", SHOWN_NAMES, self.cfg_name, self.data.name
         return [self.folder / name for name in names]
 
     def check_place(self, source: str, overwrite: bool) -> None:
@@ -112,38 +84,13 @@ class ProjectFiles:
 
     def write(self, collection: Collection, cfg: str, copy: bool, listener: Listener) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".unfinished-") as temporary:
-            draft = _Draft(Path(temporary), self.folder, copy, listener)
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix=DRAFT) as temporary:
+            draft = _Draft(Path(temporary, "new"), self.folder, copy, listener)
+            draft.folder.mkdir()
             draft.fill(collection)
             draft.write_lines(self.cfg_name, cfg.splitlines())
-            fresh = {path.name: _digest(draft.folder / path.name) for path in self.outputs}
-            known, written = InitRecord.read(self.folder), list(filter(None, fresh.values()))
-            # The record covers both the old files and the new until all have been moved.
-            replace(known, digests=known.digests + written).write(self.folder)
-            for path in self.outputs:
-                if _digest(path) in (*known.digests, fresh[path.name]) and os.path.lexists(path):
-                    path.rename(draft.folder / f"replaced-{path.name}")
-                elif os.path.lexists(path):
-                    move_aside(path)
-                if fresh[path.name]:
-                    (draft.folder / path.name).rename(path)
-            InitRecord(written, collection.tolerance.exif, draft.images).write(self.folder)
-        (self.folder / "backup").mkdir(exist_ok=True)
-
-
-def _digest(top: Path) -> str | None:
-    """Of a file, or of all in a folder, where a link counts by its target. None if it is absent."""
-    if not os.path.lexists(top):
-        return None
-    digest = hashlib.sha256()
-    for path in [top] if top.is_symlink() else [top, *sorted(top.rglob("*"))]:
-        digest.update(os.fsencode(path.relative_to(top.parent)) + b"\0")
-        if path.is_symlink():
-            digest.update(b"link" + os.fsencode(os.readlink(path)))
-        elif path.is_file():
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+            record = InitRecord([], collection.tolerance.exif, draft.images)
+            commit(Path(temporary), [path.name for path in self.outputs], record)
 
 
 @dataclass
@@ -176,6 +123,9 @@ class _Draft:
         values = {key: str(self.home / name) for key, name in paths.items()}
         values |= collection.task.data_keys(values["names"], len(collection.names))
         values |= collection.settings
+        if shown := collection.shown_names:
+            self.write_lines(SHOWN_NAMES, (shown.get(name, name) for name in collection.names))
+            values["names"] = str(self.home / SHOWN_NAMES)
         lines = (f"{key} = {value}" for key, value in values.items())
         self.write_lines("obj.data", [f"classes = {len(collection.names)}", *lines])
 

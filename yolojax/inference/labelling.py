@@ -1,5 +1,6 @@
 """Label files from detections, and the images whose labels someone should look at."""
 
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from yolojax.formats import kinds, uncertain_images
 from yolojax.formats.classes import are_numbered, listed, places_among
 from yolojax.formats.datafile import read_names
 from yolojax.formats.outputs import move_aside, write_text
+from yolojax.importers.existing_labels import classes_near, described_near
 from yolojax.inference.result_files import label_text
 from yolojax.metrics.nms import ScoredBoxes, overlap, selected
 
@@ -48,6 +50,8 @@ class Labeller:
     ) -> None:
         self._names, self._thresh, self._overwrite = names, thresh, overwrite
         self._listener, self._finder = listener, LabelFinder(Problems())
+        self._classes: dict[Path, list[str]] = {}  # by folder of labels
+        self._described = functools.cache(described_near)
         self._owners: dict[Path, str] = {}
         self._doubts: dict[Path, dict[str, str]] = {}  # by folder, with "" for a sure image
         self._doubtful: list[str] = []
@@ -55,16 +59,26 @@ class Labeller:
 
     def check(self, images: Iterable[str], problems: Problems) -> None:
         """The class ids must mean what they mean in the labels that are there already."""
-        folders = {path.parent for path in map(self._finder.destination, images) if path}
-        lists = (path for each in folders for path in (each / NAMES_FILE, *each.glob("*.names")))
-        for path in sorted(lists):
-            if path.is_file() and not are_numbered(self._names):
-                with Problems().collecting():
-                    there = read_names(str(path), Problems())
-                    places = places_among(there, self._names)[: len(there)]
-                    if places != list(range(len(places))):
-                        problem = f"the labels here number other classes than {listed(self._names)}"
-                        problems.error(Location(str(path)), problem, f"pass --names {path}")
+        for folder in sorted(
+            {path.parent for path in map(self._finder.destination, images) if path}
+        ):
+            with problems.collecting():
+                self._classes[folder] = self._classes_of(folder)
+
+    def _classes_of(self, folder: Path) -> list[str]:
+        """Only the folder's own `classes.txt` grows, as it does under a labelling tool."""
+        found, ours = classes_near(folder, self._names), list(self._names)
+        if not found:
+            return ours
+        path, there = found
+        if are_numbered(ours) or are_numbered(there):
+            return ours
+        new = [name for name, at in zip(ours, places_among(there, ours), strict=True) if at is None]
+        if path == folder / NAMES_FILE:
+            return there + new
+        if new:
+            self._listener.note(f"{path} has no {listed(new)}, so those get no labels")
+        return there
 
     def save(self, image: str, found: ScoredBoxes) -> None:
         """`found` reaches down to `FAINTEST` of the threshold."""
@@ -73,9 +87,13 @@ class Labeller:
             problem = f"gets no labels, since {path} holds those of {owner}"
             self._listener.warn(Diagnostic(Location(image), problem, "rename one", "warning"))
             return
-        if path is None or (os.path.lexists(path) and not self._overwrite):
+        is_described = Path(image).stem in self._described(Path(image).parent)
+        if path is None or ((os.path.lexists(path) or is_described) and not self._overwrite):
             self._kept += 1
             return
+        places = places_among(self._classes[path.parent], self._names)
+        labels = np.array([-1 if place is None else place for place in places])[found.labels]
+        found = selected(found._replace(labels=labels), labels >= 0)
         text = label_text(selected(found, found.scores > self._thresh))
         doubt = uncertainty_of(found, self._thresh)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -108,6 +126,6 @@ class Labeller:
         """A list that is there already stays, unless ours goes on from it."""
         with Problems().collecting():
             there = read_names(str(path), Problems()) if os.path.lexists(path) else []
-            if len(there) < len(self._names) and not are_numbered(self._names):
-                names = [*there, *self._names[len(there) :]]
+            names = self._classes[path.parent]
+            if len(there) < len(names) and not are_numbered(names):
                 write_text(path, "".join(f"{name}\n" for name in names), kinds.PLAIN)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from yolojax.dataset.dataset import Dataset
-from yolojax.diagnostics import refusal
 from yolojax.display.listener import Listener
 from yolojax.formats.classes import Places
 from yolojax.formats.weights import Weights
@@ -20,7 +19,7 @@ from yolojax.onnx.engine import OnnxEngine
 from yolojax.onnx.metadata import OnnxModel
 from yolojax.project.data import Split, read_scoring_sets
 from yolojax.project.learned_classes import warn_of_change
-from yolojax.project.model import ModelFiles, read_inputs, read_whole_weights
+from yolojax.project.model import ModelFiles, read_inputs, read_trained
 from yolojax.project.sources import Reading, Sources
 from yolojax.spec.network import Network
 
@@ -90,7 +89,10 @@ class ExportedModel:
         """Without `most_overlap`, it is that of the file's own NMS, or else Darknet's."""
         least = self.export.task.view(network).least_score(threshold)
         overlap = most_overlap or self.export.overlap or NMS_THRESHOLD
-        engine = OnnxEngine(self.export, network, self.places, least, overlap, self.content)
+        # The faint boxes that only mAP looks at may overflow the file's rows.
+        wanted = max(threshold, self.export.thresh or 0)
+        given = least, overlap, wanted, self.content
+        engine = OnnxEngine(self.export, network, self.places, *given)
         engine.prepare()
         return Predictor(network, engine, threshold, overlap)
 
@@ -117,7 +119,7 @@ def load_model(files: ModelFiles | None, reading: Reading, start: Start) -> Load
             places = change.places if change else None
             model = ExportedModel(files, files.export, places, reading.listener)
         elif files:
-            model = JaxModel(files, read_whole_weights(files, reading), start, reading.listener)
+            model = JaxModel(*read_trained(files, reading), start, reading.listener)
     reading.conclude()
     assert model
     if model.files.network.tiling.size:
@@ -129,8 +131,6 @@ def load_model(files: ModelFiles | None, reading: Reading, start: Start) -> Load
 def load_for_scoring(
     sources: Sources, split: Split, reading: Reading, start: Start, **box_options: object
 ) -> tuple[LoadedModel, ScoringSets]:
-    if not sources.data:
-        raise refusal("--data", "there are no images to score", "name a .data file with --data")
     data, files = read_inputs(sources, reading, runs_exports=True)
     data.task.check_box_options({f"--{k}": v for k, v in box_options.items()}, reading.problems)
     images, difficult = read_scoring_sets(data, files.cfg if files else None, reading, split)

@@ -2,21 +2,16 @@
 
 import collections
 import contextlib
-import itertools
 import json
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from yolojax.display.draw import write_picture
-from yolojax.display.listener import Listener
 from yolojax.formats import coco, kinds
 from yolojax.formats.kinds import Kind
-from yolojax.formats.outputs import atomic_write, may_replace, write_text
+from yolojax.formats.outputs import atomic_write, write_text
 from yolojax.inference.detections import Detections
 from yolojax.metrics.nms import ScoredBoxes, edges_of
 from yolojax.spec.settings import Size
@@ -115,51 +110,3 @@ def write_voc_results(
             lines[label].append(line)
     for name, rows in zip(safe_names(names), lines, strict=True):
         write_text(folder / f"{prefix}{name}.txt", "".join(rows), kinds.PLAIN)
-
-
-_LONGEST_STEM = 200  # bytes, which leaves room for numbers and an ending
-
-
-class Writer:
-    """`inputs` are never written over."""
-
-    def __init__(
-        self, folder: Path, names: Sequence[str], inputs: Iterable[str], listener: Listener
-    ) -> None:
-        self.folder, self._listener = folder, listener
-        self._crop_folders = [folder / "crops" / name for name in safe_names(names)]
-        self._taken = {os.path.realpath(path) for path in inputs}
-        self._numbers: dict[Path, Iterator[int]] = collections.defaultdict(
-            lambda: itertools.count(1)
-        )
-
-    def picture(self, stem: str, picture: Image.Image) -> None:
-        write_picture(self._output(self.folder, stem, ".jpg", kinds.PICTURE), picture)
-
-    def video_path(self, stem: str, ending: str) -> Path:
-        return self._output(self.folder, stem, f".{ending}", kinds.VIDEO)
-
-    def crops(self, stem: str, found: Detections) -> None:
-        pixels = np.asarray(found.image)
-        for row, (left, top, right, bottom) in enumerate(np.rint(found.xyxy).astype(int)):
-            if right > left and bottom > top:
-                folder = self._crop_folders[found.labels[row]]
-                output = self._output(folder, f"{stem}_{row + 1}", ".jpg", kinds.PICTURE)
-                write_picture(output, Image.fromarray(pixels[top:bottom, left:right]))
-
-    def _output(self, folder: Path, stem: str, suffix: str, kind: kinds.Kind) -> Path:
-        """A name that is neither an input's, nor another output's, nor that of a user's file."""
-        folder.mkdir(parents=True, exist_ok=True)
-        stem, kept = os.fsdecode(os.fsencode(stem)[:_LONGEST_STEM]), None
-        while True:
-            number = next(self._numbers[folder / (stem + suffix)])
-            path = folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}"
-            real = os.path.realpath(path)
-            if real not in self._taken:
-                if may_replace(path, kind):
-                    break
-                kept = kept or path
-        if kept:
-            self._listener.note(f"{kept} is not our drawing and is kept, so {path} is written")
-        self._taken.add(real)
-        return path

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps
 
 from yolojax.formats.text import IMAGE, recognise
-from yolojax.media import images
 
 Pixels = UInt8[np.ndarray, "height width channels"]
 
@@ -23,8 +23,13 @@ EXTENSIONS = (
 
 # Listed so that Pillow never tries a format, such as EPS, that it hands to another program.
 _FORMATS = "JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF"
-_NEARLY_BLACK = 32
+_OUTLIERS = 0.01  # percent of the pixels at each end, such as a sensor's dead ones
+SIXTEEN_BITS = (
+    "Divide by 256 if the values span half of the range or more, or are all multiples of 257."
+    f" Otherwise stretch each image from its {_OUTLIERS} to its {100 - _OUTLIERS} percentile."
+)
 _STRIP_PIXELS = 2**22
+_FLOATING = "has floating-point pixels, whose range is unknown"
 
 ODDITIES = {
     "rotated": (
@@ -33,8 +38,7 @@ ODDITIES = {
     ),
     "transparent": ("transparency is dropped, which shows whatever colour lay beneath", ""),
     "animated": ("only the first frame of an animation is used", ""),
-    "deep": ("a 16-bit image is scaled to 8 bits by its full range", ""),
-    "dark": ("a 16-bit image is nearly black once scaled", "stretch its values to the full range"),
+    "deep": ("a 16-bit image is scaled to 8 bits by the range that it uses", ""),
 }
 
 
@@ -58,7 +62,7 @@ def _opened(path: str, content: bytes | None = None) -> Iterator[Image.Image]:
             raise ImageError("is not a file" if os.path.exists(path) else "is missing")
         with Image.open(io.BytesIO(content) if content else path, formats=_FORMATS) as image:
             if image.mode == "F":
-                raise ImageError("has floating-point pixels, whose range is unknown")
+                raise ImageError(_FLOATING)
             yield image
     except Image.UnidentifiedImageError:
         raise ImageError(_not_an_image(path)) from None
@@ -77,14 +81,15 @@ def _opened(path: str, content: bytes | None = None) -> Iterator[Image.Image]:
 def _loaded(path: str) -> Iterator[Image.Image]:
     with contextlib.ExitStack() as held:
         image = held.enter_context(_opened(path))
+        is_deep_colour = _is_deep(image) and not image.mode.startswith("I")
         try:
             image.load()
         except OSError:
-            if not (image.format in ("JPEG", "MPO") and (whole := images.completed(path))):
+            if not (image.format in ("JPEG", "MPO") and (whole := completed(path))):
                 raise
             image = held.enter_context(_opened(path, whole))
             image.load()
-        yield image
+        yield _with_all_bits(image, path) if is_deep_colour else image
 
 
 def _not_an_image(path: str) -> str:
@@ -95,6 +100,8 @@ def _not_an_image(path: str) -> str:
         kind = recognise(head)
         if kind not in ("", IMAGE):
             return f"cannot be decoded (it looks like {kind})"
+        if head.startswith((b"II*", b"MM\0*")) and _raw(path).dtype.kind == "f":
+            return _FLOATING
     return "cannot be decoded (it is damaged, or not an image)"
 
 
@@ -147,6 +154,8 @@ def _orientation(image: Image.Image) -> object:
 
 def _to_pixels(image: Image.Image, channels: int) -> Pixels:
     """A large image goes strip by strip, since Pillow would make two more copies of the whole."""
+    if image.mode.startswith("I"):
+        image = Image.fromarray(eight_bits(np.asarray(image)))
     rows = max(1, _STRIP_PIXELS // image.width)
     if image.height <= rows:
         return _converted(image, channels)
@@ -158,13 +167,49 @@ def _to_pixels(image: Image.Image, channels: int) -> Pixels:
 
 
 def _converted(image: Image.Image, channels: int) -> Pixels:
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "P":
+    if image.mode == "P":
         image = image.convert("RGBA")
     mode = "RGB" if channels == 3 else "L"
     pixels = np.asarray(image if image.mode == mode else image.convert(mode))
     return pixels.reshape(image.height, image.width, channels)
+
+
+def eight_bits(values: np.ndarray) -> np.ndarray:
+    """By the rule of `SIXTEEN_BITS`. A 12-bit or thermal camera uses little of the range."""
+    low, high = np.percentile(values, [_OUTLIERS, 100 - _OUTLIERS], method="nearest").tolist()
+    if low == high:
+        low, high = int(values.min()), int(values.max())
+    is_unsigned = low >= 0 and high < 2**16
+    if low == high or (is_unsigned and (high - low >= 2**15 or not (values % 257).any())):
+        return (values.clip(0, 65535) >> 8).astype(np.uint8)
+    stretched = (values.astype(np.float32) - low) * np.float32(255 / (high - low))
+    return np.rint(stretched.clip(0, 255)).astype(np.uint8)
+
+
+def _is_deep(image: Image.Image) -> bool:
+    """Only before it is loaded."""
+    modes = (str(tile.args) for tile in getattr(image, "tile", ()))
+    return image.mode.startswith("I") or (image.format != "BMP" and any(";16" in m for m in modes))
+
+
+def _raw(path: str) -> np.ndarray:
+    """OpenCV's reading, with all its bits. Empty if it has none."""
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    with contextlib.suppress(cv2.error):
+        values = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        if values is not None:
+            return values
+    return np.empty(0, np.uint8)
+
+
+def _with_all_bits(image: Image.Image, path: str) -> Image.Image:
+    """Of a 16-bit colour, Pillow keeps only the high byte."""
+    values = _raw(path)
+    if values.dtype != np.uint16 or values.shape[:2] != image.size[::-1]:
+        return image
+    scaled = Image.fromarray(eight_bits(values))
+    scaled.info = image.info
+    return scaled
 
 
 def inspect_image(path: str, exif: bool = True) -> tuple[ImageFacts, list[str]]:
@@ -174,12 +219,9 @@ def inspect_image(path: str, exif: bool = True) -> tuple[ImageFacts, list[str]]:
         found = ["rotated"] if _orientation(image) in range(2, 9) else []
         if image.format != "MPO" and getattr(image, "is_animated", False):
             found.append("animated")
-        if image.mode.startswith("I") or any(
-            ";16" in str(tile.args) and image.format != "BMP" for tile in getattr(image, "tile", ())
-        ):
+        if _is_deep(image):
             found.append("deep")
-            if _to_pixels(image, 3).max() < _NEARLY_BLACK:
-                found.append("dark")
+            image.load()
         elif image.has_transparency_data:
             if np.asarray(image.convert("RGBA").getchannel("A")).min() < 255:
                 found.append("transparent")

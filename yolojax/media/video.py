@@ -8,7 +8,8 @@ from typing import BinaryIO
 import cv2
 
 from yolojax.diagnostics import Diagnostic, Location, refusal
-from yolojax.media.images import Pixels
+from yolojax.formats.kinds import VIDEO_ENDINGS
+from yolojax.media.images import EXTENSIONS, ImageError, Pixels, image_size
 
 _USUAL_RATE, _SLOWEST_RATE = 25.0, 1.0  # some encoders refuse less than a frame a second
 _NEARLY_ALL = 0.9  # a stated count of frames is often only the duration times the rate
@@ -64,6 +65,19 @@ class Video:
             harmless = "a trimmed clip, or one whose sound lasts longer, overstates its frames too"
             return Diagnostic(where, problem, f"see whether it plays: {harmless}", "warning")
         return None
+
+
+def holds_video(path: str) -> bool:
+    """By its ending if that is a usual one, and otherwise by asking the decoder."""
+    if path.lower().endswith((*VIDEO_ENDINGS, *EXTENSIONS)) or not os.path.isfile(path):
+        return path.lower().endswith(VIDEO_ENDINGS)
+    with contextlib.suppress(ImageError):
+        return not image_size(path, exif=False)
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if b"\0" in file.read(4096):  # the decoder would play a text, or follow it as a playlist
+            capture = cv2.VideoCapture(os.path.abspath(path))
+            return capture.grab() and capture.grab()
+    return False
 
 
 def _is_cut_short(path: str) -> bool:

@@ -20,14 +20,10 @@ from yolojax.signals import uninterrupted
 # write, but an MP4 cannot hold it. An AVI plays in no browser anyway.
 _CODECS = {".mp4": ("vp09", "mp4v"), ".webm": ("VP80",), ".avi": ("MJPG",)}
 _SLOW_PIXELS = 320 * 240  # above this, OpenCV's VP9 takes longer than the detection
-# The mark goes in the kind of padding that each container's readers skip.
-_BOX, _VOID = (8 + len(MARK)).to_bytes(4) + b"free", bytes([0xEC, 0x80 + len(MARK)])
-_PADDING = {".avi": b"JUNK" + len(MARK).to_bytes(4, "little"), ".webm": _VOID, ".mkv": _VOID}
-_PADDING |= dict.fromkeys((".mp4", ".mov", ".m4v"), _BOX)
 
 
 @contextlib.contextmanager
-def video_writer(path: Path, like: Video) -> Iterator[Callable[[Pixels], None]]:
+def video_writer(path: Path, like: Video, tag: bytes = b"") -> Iterator[Callable[[Pixels], None]]:
     """For frames of another video's size and rate.
 
     If the block fails or is interrupted, the frames so far are kept, and they play.
@@ -55,7 +51,7 @@ def video_writer(path: Path, like: Video) -> Iterator[Callable[[Pixels], None]]:
             with uninterrupted():  # an encoder holds back dozens of frames
                 writer.release()
                 if frames:
-                    _mark(temporary)
+                    _mark(temporary, tag + MARK)
                     if _count(temporary) < frames:
                         raise refusal(
                             str(path), "the video was not written whole", "check the disk"
@@ -96,10 +92,13 @@ def _opened(path: Path, like: Video) -> cv2.VideoWriter | ffmpeg.Encoder | None:
     return None
 
 
-def _mark(path: Path) -> None:
-    """On a full disk, this is the write that raises the cause."""
+def _mark(path: Path, mark: bytes) -> None:
+    """In the kind of padding that its readers skip. On a full disk, this write raises the cause."""
+    padding = {".avi": b"JUNK" + len(mark).to_bytes(4, "little")}
+    padding |= dict.fromkeys((".webm", ".mkv"), bytes([0xEC, 0x80 + len(mark)]))
+    padding |= dict.fromkeys((".mp4", ".mov", ".m4v"), (8 + len(mark)).to_bytes(4) + b"free")
     with path.open("ab") as file:
-        file.write(_PADDING[path.suffix] + MARK if path.suffix in _PADDING else b"")
+        file.write(padding[path.suffix] + mark if path.suffix in padding else b"")
         file.flush()
         os.fsync(file.fileno())
 

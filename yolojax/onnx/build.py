@@ -10,6 +10,7 @@ from yolojax import __version__
 from yolojax.cfg.checks import network_stride
 from yolojax.cfg.summary import section_name
 from yolojax.formats.weights import Arrays
+from yolojax.media.images import SIXTEEN_BITS
 from yolojax.onnx.graph import Builder, Value, concatenate
 from yolojax.onnx.heads import anchors_of, best_detections, class_scores, decode, slot_count
 from yolojax.onnx.layers import add_layer
@@ -115,7 +116,7 @@ def _add_detections(
         decoded.append(decode(head, hyper, known, nodes[index].shape, raw))
     boxes, scores = zip(*decoded, strict=True)
     if options.nms:
-        builder.scope, most = "nms", options.max_detections
+        builder.scope, most = "nms", options.rows
         joined = concatenate(boxes, 1), concatenate(scores, 1)
         for name, value in best_detections(*joined, graph.classes, options).items():
             value.named(name)
@@ -133,7 +134,11 @@ def _add_detections(
 
 
 def facts_of(network: Network, names: Sequence[str], options: ExportOptions) -> dict[str, object]:
-    nms = {key: vars(options)[key] for key in ("thresh", "iou_thresh", "max_detections")}
+    nms = {
+        "thresh": options.thresh,
+        "iou_thresh": options.iou_thresh,
+        "max_detections": options.rows,
+    }
     tile = network.tiling.size
     return {
         "version": VERSION,
@@ -142,6 +147,7 @@ def facts_of(network: Network, names: Sequence[str], options: ExportOptions) -> 
         "width": network.batching.width,
         "height": network.batching.height,
         "channels": network.graph.channels,
+        "sixteen_bits": SIXTEEN_BITS,
         "letter_box": network.augmentation.letter_box,
         "tile": tile[::-1] if tile else None,
         "tile_overlap": network.tiling.tile_overlap if tile else None,

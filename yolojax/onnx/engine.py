@@ -29,7 +29,8 @@ class OnnxEngine:
     """`places` has the file's number for each class of `network`, unless they are the same.
 
     NMS in the graph is given our `threshold` and `most_overlap`, so that it drops nothing that is
-    wanted. `content` stands in for the file's.
+    wanted. It is an error if boxes that score above `needed` may have found no row. `content`
+    stands in for the file's.
     """
 
     export: OnnxModel
@@ -37,6 +38,7 @@ class OnnxEngine:
     places: Places | None
     threshold: float
     most_overlap: float = NMS_THRESHOLD
+    needed: float = 1.0
     content: bytes | None = None
     count: int = 1  # a CPU gains nothing from a batch, and other tools may have fixed it at 1
 
@@ -58,6 +60,9 @@ class OnnxEngine:
             raise
         except Exception as error:  # ONNX Runtime's own have no other base class
             raise self._failure("does not run as its metadata says", error) from None
+        if self.export.thresh is not None and scores.max(1).min() > self.needed:
+            problem = f"all {len(scores)} rows of its output are full, so objects are being lost"
+            raise refusal(self.export.path, problem, "export it with a larger --max-detections")
         if self.places is not None:
             absent = np.full((len(scores), 1), self.export.task.absent_score)
             columns = [-1 if place is None else place for place in self.places]
@@ -85,7 +90,7 @@ class OnnxEngine:
         has_nms = self.export.thresh is not None
         constants = {THRESHOLD: self.threshold, OVERLAP: self.most_overlap} if has_nms else {}
         try:
-            return session_of(self.content or self.export.path, constants)
+            return session_of(self.content or self.export.path, constants, self.export.may_overflow)
         except MemoryError:
             raise
         except Exception as error:
@@ -106,7 +111,9 @@ class OnnxEngine:
 _QUIET = 4  # ONNX Runtime's level for fatal errors; the others are raised too
 
 
-def session_of(model: str | bytes, constants: dict[str, float] | None = None) -> Any:
+def session_of(
+    model: str | bytes, constants: dict[str, float] | None = None, widens: bool = False
+) -> Any:
     """On the CPU. `constants` take the place of the file's own."""
     import onnxruntime
 
@@ -114,8 +121,8 @@ def session_of(model: str | bytes, constants: dict[str, float] | None = None) ->
     options.intra_op_num_threads, options.log_severity_level = cores(), _QUIET
     # Between runs, the cores are needed for decoding images and for NMS.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Without VNNI, x86's quick 8-bit products can overflow.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if widens:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     values = {
         name: onnxruntime.OrtValue.ortvalue_from_numpy(np.array([value], np.float32))
         for name, value in (constants or {}).items()

@@ -114,7 +114,7 @@ def best_detections(
 ) -> dict[str, Value]:
     """Best first, and then zeros. NMS gives a list of any length, so its scores are put back among
     zeros, of which the largest are then taken."""
-    builder, most = boxes.builder, np.array([options.max_detections])
+    builder, most = boxes.builder, np.array([options.rows])
     overlap = builder.exact(np.array([options.iou_thresh]), OVERLAP)
     threshold = builder.exact(np.array([options.thresh]), THRESHOLD)
     by_class = scores.then("Transpose", perm=[0, 2, 1])
@@ -129,8 +129,8 @@ def best_detections(
     found = is_found.cast(np.int64)
     place = Value(builder, places) * found
     slot = place / np.array(classes)
-    corners = concatenate([slot.reshape(options.max_detections, 1)] * 4, 2)
-    shown = is_found.reshape(options.max_detections, 1)
+    corners = concatenate([slot.reshape(options.rows, 1)] * 4, 2)
+    shown = is_found.reshape(options.rows, 1)
     chosen = shown.then("Where", boxes.then("GatherElements", corners, axis=1), 0.0)
     return {
         "boxes": chosen,

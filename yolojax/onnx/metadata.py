@@ -45,6 +45,7 @@ class OnnxModel:
     thresh: float | None = None  # if it has NMS
     overlap: float | None = None  # likewise
     has_raw_heads: bool = False
+    may_overflow: bool = False  # on x86 without VNNI: version 1 gave int8 kernels all 8 bits
 
 
 def read_onnx(path: str) -> OnnxModel:
@@ -72,9 +73,8 @@ def _model_from(path: str, facts: dict[str, Any]) -> OnnxModel:
     heads = [] if nms else facts.get("heads") or []
     cfg = _stand_in(facts, task, heads, len(names))
     thresh, overlap = (float(nms[key]) if nms else None for key in ("thresh", "iou_thresh"))
-    return OnnxModel(
-        path, names, cfg, size, task, stride and int(stride), thresh, overlap, bool(heads)
-    )
+    limits = stride and int(stride), thresh, overlap
+    return OnnxModel(path, names, cfg, size, task, *limits, bool(heads), facts["version"] == 1)
 
 
 def _stand_in(facts: dict[str, Any], task: Task, heads: list[dict[str, Any]], classes: int) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from yolojax.metrics.darknet_map import NMS_THRESHOLD
 
-MOST_DETECTIONS = 100_000
+USUAL_DETECTIONS, MOST_DETECTIONS = 300, 100_000
 NEEDS = {"thresh": "nms", "max_detections": "nms", "calibration_images": "int8"}
 
 
@@ -19,8 +19,12 @@ class ExportOptions:
     int8: bool = False
     thresh: float = 0.25
     iou_thresh: float = NMS_THRESHOLD
-    max_detections: int = 300
+    max_detections: int | None = None  # as many as the data calls for
     calibration_images: int = 100
+
+    @property
+    def rows(self) -> int:
+        return self.max_detections or USUAL_DETECTIONS
 
     @property
     def rounds(self) -> bool:

@@ -62,6 +62,7 @@ def quantised(
             op_types_to_quantize=list(_OPERATORS),
             nodes_to_quantize=nodes,
             per_channel=True,
+            reduce_range=True,  # without VNNI, x86 adds two products in 16 bits, which 7 bits fit
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
         )

@@ -8,7 +8,7 @@ import urllib.request
 from pathlib import Path
 
 from yolojax import __version__
-from yolojax.diagnostics import Diagnostic, InputError, Location, refusal
+from yolojax.diagnostics import InputError, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_bytes
@@ -44,6 +44,21 @@ def find_weights(path: str, listener: Listener) -> str:
     return path
 
 
+def is_genuine(path: str) -> bool:
+    """For a file of a published name. One whose checksum is not on record counts as genuine."""
+    known = SHA256.get(os.path.basename(path))
+    return not known or is_fetched(path) or sha256_of(Path(path)) == known
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _mismatch(path: Path) -> str:
+    return f"its SHA-256 checksum is {sha256_of(path)}, not the known {SHA256[path.name]}"
+
+
 def _fetch(name: str, listener: Listener) -> Path:
     file = PUBLISHED[name]
     try:
@@ -51,6 +66,10 @@ def _fetch(name: str, listener: Listener) -> Path:
     except RuntimeError:
         raise refusal(name, "there is no home folder to keep it in", _SET_CACHE) from None
     if path.is_file() and path.stat().st_size in file.lengths:
+        if not is_genuine(str(path)):
+            raise refusal(
+                str(path), _mismatch(path), "delete it, or pass its path to use it anyway"
+            )
         return path
     _prepare(path.parent)
     if file.site:
@@ -81,13 +100,8 @@ def _download(address: str, path: Path, listener: Listener) -> None:
         _check_length(content, lengths)
         _keep(content, path)
     except _Unusable as reason:
-        fix = f"try again, or fetch {address} another way and save it as {path}"
+        fix = f"try again, or fetch {address} another way and pass its path"
         raise refusal(path.name, f"the download failed: {reason}", fix) from None
-    found = hashlib.sha256(content).hexdigest()
-    if found != SHA256.get(path.name, found):
-        problem = f"its SHA-256 checksum is {found}, not the known {SHA256[path.name]}"
-        fix = "it fits the cfg and is used; delete it if you do not trust where it came from"
-        listener.warn(Diagnostic(Location(str(path)), problem, fix, "warning"))
 
 
 def _receive(address: str, length: int, name: str, listener: Listener) -> bytes:
@@ -122,4 +136,6 @@ def _keep(content: bytes, path: Path) -> None:
             read_weights(str(unchecked), PUBLISHED[path.name].network)
         except InputError as error:
             raise _Unusable(error.diagnostics[0].problem) from None
+        if not is_genuine(str(unchecked)):
+            raise _Unusable(_mismatch(unchecked))
         unchecked.replace(path)

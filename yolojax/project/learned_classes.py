@@ -1,22 +1,15 @@
 """Which classes a model has learned, and how they stand to the ones that are wanted of it."""
 
-import contextlib
-import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from yolojax.cfg.build import Cfg, read_cfg
-from yolojax.cfg.bundled import FOLDER
-from yolojax.cfg.changes import differing_keys
 from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.formats.classes import Places, are_numbered, has_class_rows, listed, places_among
 from yolojax.formats.datafile import names_file, read_names
-from yolojax.formats.weights import Weights, resized
+from yolojax.formats.weights import Weights
 from yolojax.onnx.metadata import OnnxModel
-from yolojax.project.published import PUBLISHED
-from yolojax.project.run_files import RunFiles
+from yolojax.project.provenance import Provenance
 from yolojax.project.sources import Reading, Sources
-from yolojax.spec.keys import SpecError
 from yolojax.spec.network import Network
 from yolojax.tasks.task import Task
 
@@ -75,8 +68,12 @@ class LearnedClasses:
         self._weights, self._stated = sources.weights or "", sources.weights_names
         self._problems, self._listener = reading.problems, reading.listener
         self._usual, self._is_guess_told = task.usual_names, False
-        self._run = RunFiles.that_wrote(self._weights)
-        self._path = names_file(self._stated or str(self._run.names)) or "weights_names"
+        known = Provenance.of(self._weights)
+        self._is_published, self._has_run = (
+            bool(known.published),
+            bool(known.cfg and not known.published),
+        )
+        self._path = names_file(self._stated or str(known.names or "")) or "weights_names"
         self._recorded: list[str] = []
         with self._problems.collecting():
             if self._stated and not self._weights:
@@ -85,8 +82,12 @@ class LearnedClasses:
                 self._recorded = read_names(self._stated, self._problems)
             elif export:
                 self._recorded = export.names
-            elif self._weights and os.path.isfile(self._path):
+            elif known.names:
                 self._recorded = read_names(self._path, Problems())
+
+    @property
+    def are_known(self) -> bool:
+        return bool(self._recorded) or self._is_published
 
     def change_of_export(self, held: list[str], wanted: list[str]) -> ClassChange | None:
         """None if its classes are to be read by position."""
@@ -105,7 +106,7 @@ class LearnedClasses:
     def default_names(self, count: int) -> list[str]:
         """For a command that is given none. Empty if there are none for so many classes."""
         names = self._known(count)
-        if len(names) != count or (not self._recorded and self._run.effective_cfg.is_file()):
+        if len(names) != count or (not self._recorded and self._has_run):
             return []
         self._tell_guess()
         return names
@@ -125,7 +126,7 @@ class LearnedClasses:
         if count == len(wanted):
             # Unless they are mostly COCO's, in other places, 80 names may well be the weights' own.
             is_own = change.could_be_renaming or 2 * len(change.new) > count
-            if not self._recorded and (is_own or self._run.effective_cfg.is_file()):
+            if not self._recorded and (is_own or self._has_run):
                 return None
             if len(change.new) == count:
                 change.warn_of_renaming(Location(self._weights), self._problems)
@@ -143,8 +144,7 @@ class LearnedClasses:
         return self._recorded or list(self._usual if is_usual else ())
 
     def _tell_guess(self) -> None:
-        is_known = self._recorded or os.path.basename(self._weights) in PUBLISHED
-        if not (is_known or self._is_guess_told):
+        if not (self._recorded or self._is_published or self._is_guess_told):
             self._is_guess_told = True
             self._listener.note(
                 f"The 80 classes of {self._weights} are taken to be COCO's; {STATE_THEM}"
@@ -158,32 +158,6 @@ class LearnedClasses:
             self._problems.warn(Location(self._path), f"{problem}, so they are ignored", STATE_THEM)
 
 
-def learned_cfg(weights: str, cfg: Cfg) -> Cfg | None:
-    """The effective cfg of the run that wrote `weights`, or the one that they were published for,
-    if its layers are those of `cfg` for some number of classes."""
-    path = RunFiles.that_wrote(weights).effective_cfg
-    if not path.is_file() and (published := PUBLISHED.get(os.path.basename(weights))):
-        path = FOLDER / f"{published.cfg}.cfg"
-    with Problems().collecting(), contextlib.suppress(SpecError):
-        if path.is_file():
-            learned = read_cfg(str(path))
-            tensors = resized(learned.network, cfg.network.graph.classes).tensors()
-            return learned if tensors == cfg.network.tensors() else None
-    return None
-
-
-def check_decoding(
-    weights: str, learned: Cfg | None, cfg: Cfg, heads: Collection[int], problems: Problems
-) -> None:
-    """Warn if `cfg` would read the outputs of the trained `heads` otherwise than they learned."""
-    if learned and (keys := differing_keys(learned, cfg, heads)):
-        problem = (
-            f"these weights were trained with other values of {' and '.join(keys)},"
-            " so their detections will be off"
-        )
-        problems.warn(Location(weights), problem, f"use {learned.path}")
-
-
 def warn_of_change(change: ClassChange, weights: str, network: Network, problems: Problems) -> None:
     """For weights that are to detect the wanted classes as they are, with no further training."""
     where = Location(weights)
@@ -195,5 +169,5 @@ def warn_of_change(change: ClassChange, weights: str, network: Network, problems
         problem += f"; {listed(change.new)} cannot be detected"
     problems.warn(where, problem, STATE_THEM if change.new and change.dropped else "")
     if change.dropped and any(getattr(h, "softmax", False) for h in network.graph.heads.values()):
-        problem = "under softmax, objects of the classes left out may be taken for the others"
-        problems.warn(where, problem, "train on the new list, or name every class")
+        problem = "under softmax, objects of the classes left out would be taken for the others"
+        raise refusal(where, problem, "name every class, and choose among them with --classes")

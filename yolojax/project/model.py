@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg, is_bundled
@@ -19,17 +20,18 @@ from yolojax.project import downloads
 from yolojax.project.data import Data, count_training_images, read_split
 from yolojax.project.learned_classes import (
     LearnedClasses,
-    check_decoding,
-    learned_cfg,
     warn_of_change,
 )
+from yolojax.project.provenance import Provenance, with_own_decoding
 from yolojax.project.run_files import RunFiles
 from yolojax.project.sources import Reading, Sources
+from yolojax.project.updating import finish_update
 from yolojax.recipes import recipes_for
 from yolojax.spec.network import Network
 from yolojax.spec.tiling import AUTO
 from yolojax.tasks import task_of, task_of_cfg, task_of_data
 from yolojax.tasks.task import Task
+from yolojax.tiling.statistics import with_room_for_boxes
 from yolojax.tiling.tile_size import fitted_to_tiles, tiled_as, with_derived_tile
 
 USUAL_TOP = 5  # the k of top-k accuracy
@@ -71,6 +73,8 @@ def read_inputs(
     resumed: RunFiles | None = None,
 ) -> tuple[Data, ModelFiles | None]:
     """The model is None if no cfg is named, or if it cannot be read. No weights are read yet."""
+    for path in filter(None, (sources.data, sources.cfg)):
+        finish_update(Path(path).parent)
     problems, export = reading.problems, onnx_model(sources.weights, runs_exports)
     data = _read_data(sources, export, problems)
     learned = LearnedClasses(sources, export, data.task, reading)
@@ -107,13 +111,13 @@ def read_model(sources: Sources, listener: Listener) -> ModelFiles:
 def read_training_set(
     data: Data, model: ModelFiles | None, reading: Reading
 ) -> tuple[Dataset | None, ModelFiles | None]:
-    """With the model that has room for its tiles."""
+    """With the model that has room for its tiles and its boxes."""
     errors = reading.problems.errors
     train = read_split(data, "train", model.cfg if model else None, reading, training=True)
     if train and reading.problems.errors == errors:
         if model:
             cfg = fitted_to_tiles(model.cfg, train, model.is_adapted, reading.listener)
-            model = replace(model, cfg=cfg)
+            model = replace(model, cfg=with_room_for_boxes(cfg, train, reading.listener))
         cfg_or_none = model.cfg if model else None
         data.task.check_training_set(cfg_or_none, train, data.lists, reading.problems)
     return train, model
@@ -141,8 +145,8 @@ def weights_path(name: str, reading: Reading) -> str:
     return downloads.find_weights(name, reading.listener)
 
 
-def read_whole_weights(model: ModelFiles, reading: Reading) -> Weights:
-    """For detecting, with the classes in the order wanted."""
+def read_trained(model: ModelFiles, reading: Reading) -> tuple[ModelFiles, Weights]:
+    """For detecting: whole weights with the classes in the order wanted, and their own decoding."""
     name, network, problems = model.weights or "", model.network, reading.problems
     path = weights_path(name, reading)
     weights = read_weights(path, network)
@@ -152,8 +156,8 @@ def read_whole_weights(model: ModelFiles, reading: Reading) -> Weights:
         weights = with_classes(weights, network, change.places, NEVER)
         warn_of_change(change, name, network, problems)
     check_whole(weights, path, network)
-    check_decoding(name, learned_cfg(name, model.cfg), model.cfg, network.graph.heads, problems)
-    return weights
+    cfg = with_own_decoding(path, weights.version[2], model.cfg, reading.listener)
+    return replace(model, cfg=cfg), weights
 
 
 def _read_data(sources: Sources, export: OnnxModel | None, problems: Problems) -> Data:
@@ -218,8 +222,9 @@ def _with_tile(
     """The tile comes from the run that the cfg goes on with, or else from the boxes."""
     if resumed:
         cfg = tiled_as(resumed.effective_cfg, cfg, reading.listener)
-    if weights and not (training and cfg.network.tiling.tile == AUTO):
-        cfg = tiled_as(RunFiles.that_wrote(weights).effective_cfg, cfg, reading.listener)
+    own = Provenance.of(weights).cfg
+    if own and not (training and cfg.network.tiling.tile == AUTO):
+        cfg = tiled_as(own, cfg, reading.listener, insists=not training)
     if cfg.network.tiling.tile != AUTO:
         return cfg
     reading.scans = reading.scans or ScanCache()

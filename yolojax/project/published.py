@@ -49,7 +49,7 @@ PUBLISHED = {
     "yolov4.conv.137": Published("yolov4", 137, f"{_RELEASES}/darknet_yolo_v3_optimal"),
 }
 
-# As third parties have recorded them. Publishers have replaced files, so a mismatch only warns.
+# As third parties have recorded them.
 SHA256 = {
     "yolo-fastest-1.1.weights": "1c445c42bbd6df63edea2cc69f99667b5650d663ca11e34b116240740cd42890",
     "yolov3-tiny.weights": "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c",

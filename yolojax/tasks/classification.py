@@ -30,7 +30,7 @@ from yolojax.tiling.views import Centre, View
 class ClassificationTask(Task):
     name, export_name, measure = "classifier", "classification", TOP1
     default_cfg, default_thresh, absent_score = "small-classifier.cfg", -math.inf, -math.inf
-    usual_names, hard_list = (), None
+    usual_names, hard_list, import_format = (), None, "classes"
     example, kept_layers, class_layers = "image", "layers", "the last layer starts"
 
     def class_lists(

@@ -25,6 +25,8 @@ from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
 from yolojax.tiling.views import View
 
+_MOST_DESCRIBED = 100  # classes
+
 
 @dataclass(frozen=True)
 class ClassLists:
@@ -53,6 +55,7 @@ class Task(abc.ABC):
     default_thresh: ClassVar[float]
     absent_score: ClassVar[float]  # of a class that the weights never learned
     usual_names: ClassVar[Sequence[str]]  # of published weights
+    import_format: ClassVar[str | None] = None  # of its data sets, if there is only one
     hard_list: ClassVar[str | None]  # the `.data` key for boxes that scoring excuses
     # Words for messages.
     example: ClassVar[str]
@@ -93,7 +96,9 @@ class Task(abc.ABC):
 
     def describe(self, dataset: Dataset, split: str, names: Sequence[str]) -> str:
         counts = np.bincount(dataset.labels(), minlength=len(names))
-        each = ", ".join(f"{name} {count}" for name, count in zip(names, counts, strict=False))
+        shown = zip(names[:_MOST_DESCRIBED], counts, strict=False)
+        each = ", ".join(f"{name} {count}" for name, count in shown)
+        each += f" and {len(names) - _MOST_DESCRIBED} more" * (len(names) > _MOST_DESCRIBED)
         return ": ".join(filter(None, (split, self._totals(dataset), each)))
 
     def labelled_classes(self, named: set[int], classes: int) -> set[int]:

@@ -7,6 +7,7 @@ import numpy as np
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.sections import Section
 from yolojax.dataset.dataset import Dataset
+from yolojax.display.listener import Listener
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
 from yolojax.spec.tiling import LARGE_BOX
@@ -68,3 +69,13 @@ def fit_box_limit(cfg: Cfg, draft: list[Section], train: Dataset) -> None:
     needed = statistics_of(cfg.network, train).most_in_a_sample
     for section in cfg.head_sections(draft).values() if needed > cfg.network.sampling.max else ():
         section.adjust("max", needed)
+
+
+def with_room_for_boxes(cfg: Cfg, train: Dataset, listener: Listener) -> Cfg:
+    """Darknet would cut the boxes past `max`, and so teach them as background."""
+    draft = cfg.draft()
+    fit_box_limit(cfg, draft, train)
+    fitted = cfg.revised(draft)
+    if fitted.network.sampling.max != cfg.network.sampling.max:
+        listener.note(f"Took max={fitted.network.sampling.max}, so that every box is trained on")
+    return fitted

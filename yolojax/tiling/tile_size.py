@@ -97,22 +97,29 @@ def _share_a_slot(network: Network, dataset: Dataset, sizes: np.ndarray) -> np.n
     return counts[places] > 1
 
 
-def tiled_as(earlier: Path, cfg: Cfg, listener: Listener) -> Cfg:
-    """With those tiling keys of an earlier run's effective cfg that `cfg` leaves open."""
+def tiled_as(earlier: Path, cfg: Cfg, listener: Listener, insists: bool = False) -> Cfg:
+    """With those tiling keys of an earlier run's effective cfg that `cfg` leaves open.
+
+    If it `insists`, that run's tile and size also replace any that `--set` did not choose.
+    """
     run = None
     with Problems().collecting():  # nobody has named that file, so it is no reason to refuse
         run = read_cfg(str(earlier)) if earlier.is_file() else None
     if not (run and run.network.tiling.size and cfg.network.graph.heads):
         return cfg
     draft, ours, theirs = cfg.draft(), cfg.network.tiling.tile, run.network.tiling.tile
-    if ours == AUTO or "tile" not in draft[0].entries:
+    chosen = draft[0].entries.get("tile")
+    if ours == AUTO or not chosen or (insists and ours != theirs and not chosen.is_override):
         draft[0].entries["tile"], ours = run.sections[0].entries["tile"], theirs
         listener.note(f"Took tile={theirs} from {earlier}; --tile off stops that")
     if ours == theirs:
         for key in filter(run.sections[0].value, fields_of(Tiling)):
             draft[0].entries.setdefault(key, run.sections[0].entries[key])
         size = run.network.batching.size
-        if size != cfg.network.batching.size:
+        if insists and size != cfg.network.batching.size:
+            draft[0].adjust("height", size[0])
+            draft[0].adjust("width", size[1])
+        if size != cfg.revised(draft).network.batching.size:
             problem = f"tiles of {theirs} were seen at {written(size)} in {earlier}, so objects"
             problem += " will look larger or smaller than they did"
             fix = "change --tile by the same factor as width and height"

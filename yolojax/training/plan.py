@@ -10,15 +10,16 @@ from yolojax.cfg.edits import with_subdivisions
 from yolojax.dataset.anchors import check_anchors
 from yolojax.dataset.dataset import Dataset
 from yolojax.dataset.scan_cache import ScanCache
-from yolojax.diagnostics import Problems
+from yolojax.diagnostics import Location, Problems
 from yolojax.display.listener import Listener
 from yolojax.extras import require
 from yolojax.formats.checkpoint import Origin
 from yolojax.formats.datafile import DataFile, read_datafile
 from yolojax.formats.metrics import Record, read_rows
 from yolojax.project.data import check_overlap, read_scoring_sets
-from yolojax.project.learned_classes import check_decoding
 from yolojax.project.model import ModelFiles, read_inputs, read_training_set
+from yolojax.project.provenance import decoding_fix, decoding_problem
+from yolojax.project.resolving import with_weights_file
 from yolojax.project.run_files import RunFiles, backup_folder
 from yolojax.project.sources import Reading
 from yolojax.recipes import recipe_of
@@ -133,6 +134,7 @@ def plan_training(
     """Raises one `InputError` with every problem in every file."""
     if options.tensorboard:
         require("tensorboard", "--tensorboard")
+    options = replace(options, sources=with_weights_file(options.sources, listener))
     reading = Reading(listener, scans=scans)
     problems, resumed = reading.problems, None
     if options.resume and options.sources.data:
@@ -204,10 +206,13 @@ def _prepared(
         saved.report_changes(cfg, train, precision, start.progress.seed, reading.problems)
         return cfg, start
     check_anchors(cfg, train, reading.problems)
-    weights = options.sources.weights
-    if weights:
-        trained = [index for index in cfg.network.graph.heads if index not in start_info.untrained]
-        check_decoding(weights, start_info.learned, cfg, trained, reading.problems)
+    trained = [index for index in cfg.network.graph.heads if index not in start_info.untrained]
+    problem = decoding_problem(start.revision, start_info.learned, cfg, trained)
+    where, fix = Location(str(options.sources.weights)), decoding_fix(start_info.learned)
+    if problem and start_info.iteration:
+        reading.problems.error(where, problem, f"{fix}, or pass --clear to learn afresh")
+    elif problem:
+        reading.problems.warn(where, f"{problem}, so training begins by learning the new ones")
     return cfg, replace(
         start, weights=recipe.prepare_weights(start.weights, cfg.network, start_info)
     )

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from jax.typing import ArrayLike
 
+from yolojax.cfg.fingerprint import fingerprint
 from yolojax.diagnostics import Diagnostic, InputError, Location
 from yolojax.display.draw import contact_sheet, write_picture
 from yolojax.display.listener import Listener
@@ -189,7 +190,8 @@ class Saver:
 
     def write_weights(self, label: str | int, snapshot: Snapshot) -> None:
         seen = snapshot.iteration * self.trainer.network.batching.images
-        write_weights(self.files.weights(label), Weights(_on_host(snapshot.weights), seen))
+        version = 0, 2, fingerprint(self.plan.cfg.network)
+        write_weights(self.files.weights(label), Weights(_on_host(snapshot.weights), seen, version))
 
     def _keep_folder(self, rows: int) -> None:
         """If the folder has been moved or emptied, begin it again, and ask for a save at once."""

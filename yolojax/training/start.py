@@ -11,8 +11,9 @@ from yolojax.formats.checkpoint import Progress
 from yolojax.formats.classes import listed, with_classes
 from yolojax.formats.datafile import read_names
 from yolojax.formats.weights import Arrays, Weights, initial_arrays, read_weights
-from yolojax.project.learned_classes import STATE_THEM, ClassChange, learned_cfg
+from yolojax.project.learned_classes import STATE_THEM, ClassChange
 from yolojax.project.model import ModelFiles, weights_path
+from yolojax.project.provenance import learned_cfg
 from yolojax.project.published import backbone_for
 from yolojax.project.run_files import RunFiles
 from yolojax.project.sources import Reading
@@ -38,6 +39,7 @@ class StartPoint:
     saved: Saved | None = None
     continues: RunFiles | None = None
     in_place: bool = False  # the files in the backup folder are this run's own
+    revision: int = 0  # in the header of the weights
 
     @property
     def weight_bytes(self) -> int:
@@ -113,15 +115,20 @@ def _from_weights(
         iteration = 0
     if iteration:
         refuse_if_spent(path, weights.seen, network)
-        return _continued(path, weights, cfg, options.seed, problems)
-    start = transfer(path, weights, network, seed)
-    return replace(start, start_info=replace(start.start_info, learned=learned_cfg(path, cfg)))
+        start = _continued(path, weights, cfg, options.seed, problems)
+    else:
+        start = transfer(path, weights, network, seed)
+        start = replace(start, start_info=replace(start.start_info, learned=learned_cfg(path, cfg)))
+    return replace(start, revision=weights.version[2])
 
 
-def starting_arrays(model: ModelFiles, seed: int, reading: Reading) -> Arrays:
-    """For a loop of the user's own: whatever the weights have, and the rest at random."""
+def starting_arrays(model: ModelFiles, seed: int, reading: Reading) -> tuple[Arrays, bool]:
+    """For a loop of the user's own: whatever the weights have, and the rest at random.
+
+    With whether they had it all.
+    """
     if not model.weights:
-        return initial_arrays(model.network, seed)
+        return initial_arrays(model.network, seed), False
     path, network = weights_path(model.weights, reading), model.network
     weights = read_weights(path, network)
     change = model.learned.change(weights, network, model.names)
@@ -129,7 +136,7 @@ def starting_arrays(model: ModelFiles, seed: int, reading: Reading) -> Arrays:
         weights = for_new_classes(weights, network, change, Location(path), reading.problems)
     start = transfer(path, weights, network, seed)
     reading.listener.note(start.summary)
-    return start.weights
+    return start.weights, len(weights.arrays) == len(start.weights) and not (change and change.new)
 
 
 def for_new_classes(

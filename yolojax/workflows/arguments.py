@@ -8,7 +8,7 @@ import itertools
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,6 +17,7 @@ from yolojax.diagnostics import Diagnostic, Location, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats.kinds import Kind
 from yolojax.formats.outputs import prepare_output
+from yolojax.onnx.metadata import is_onnx
 from yolojax.onnx.options import MOST_DETECTIONS
 from yolojax.project.sources import Sources
 from yolojax.runtime.compute import Compute
@@ -99,13 +100,9 @@ def check_outputs(**outputs: tuple[str | None, Kind]) -> None:
         prepare_output(Path(path), kind)
 
 
-def for_an_export(sources: Sources, compute: Compute, listener: Listener) -> Sources:
-    """Without the cfg, and with a warning of each argument that an exported model cannot use."""
+def warn_of_devices(sources: Sources, compute: Compute, listener: Listener) -> None:
+    """Of the arguments that an exported model cannot use."""
     unused = {"--devices": compute.devices, "--precision": compute.precision != "auto"}
-    for flag in filter(unused.get, unused):
+    for flag in filter(unused.get, unused) if is_onnx(sources.weights) else ():
         problem = "it is not used, since an exported model runs as it is, on the CPU"
         listener.warn(Diagnostic(Location(flag), problem, "leave it out", "warning"))
-    if sources.cfg:
-        problem = "it is not used, since an exported model holds all that it needs"
-        listener.warn(Diagnostic(Location(sources.cfg), problem, "leave out --cfg", "warning"))
-    return replace(sources, cfg=None)

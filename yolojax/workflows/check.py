@@ -13,6 +13,8 @@ from yolojax.formats.outputs import write_json
 from yolojax.formats.weights import check_header, read_weights
 from yolojax.project.data import check_overlap, read_scoring_sets
 from yolojax.project.model import ModelFiles, read_inputs, read_training_set, weights_path
+from yolojax.project.provenance import decoding_fix, decoding_problem, learned_cfg
+from yolojax.project.resolving import with_weights_file
 from yolojax.project.sources import Reading, Sources
 from yolojax.recipes import recipe_of
 from yolojax.workflows.arguments import check_outputs
@@ -25,7 +27,7 @@ def check(sources: Sources, json: str | None, listener: Listener) -> list[Diagno
     if not (sources.cfg or sources.data or sources.weights):
         raise refusal("yolojax check", "name at least one of --cfg, --data and --weights")
     check_outputs(json=(json, kinds.CHECK))
-    reading = Reading(listener)
+    reading, sources = Reading(listener), with_weights_file(sources, listener)
     problems, (data, model) = reading.problems, read_inputs(sources, reading, training=True)
     report: dict[str, object] = {"version": JSON_VERSION}
     if model:
@@ -64,6 +66,10 @@ def _describe_weights(path: str, model: ModelFiles | None, problems: Problems) -
         return f"{check_header(path):,} images seen; add --cfg to check its length and values"
     network = model.network
     weights = read_weights(path, network)
+    learned = learned_cfg(path, model.cfg)
+    heads = network.graph.heads if len(weights.arrays) == len(network.tensors()) else ()
+    if problem := decoding_problem(weights.version[2], learned, model.cfg, heads):
+        problems.warn(Location(path), problem, decoding_fix(learned))
     change = model.learned.change(weights, network, model.names)
     if change:
         problems.warn(Location(path), f"these weights learned {change}, which are matched by name")

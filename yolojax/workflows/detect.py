@@ -24,21 +24,21 @@ from yolojax.inference.detections import (
     labels_of,
     pixels_from,
 )
+from yolojax.inference.drawings import Drawings
 from yolojax.inference.labelling import FAINTEST, Labeller
 from yolojax.inference.loading import LoadedModel, load_model
 from yolojax.inference.pipeline import Pipeline
-from yolojax.inference.result_files import Writer, json_array
+from yolojax.inference.result_files import json_array
 from yolojax.media.images import ImageError, image_size
-from yolojax.media.video import Video
+from yolojax.media.video import Video, holds_video
 from yolojax.media.video_writer import video_writer
-from yolojax.onnx.metadata import is_onnx
-from yolojax.project.latest_run import from_latest_run
 from yolojax.project.model import read_inputs
+from yolojax.project.resolving import resolve_model
 from yolojax.project.sources import Reading, Sources
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.startup import starter
 from yolojax.spec.network import Network
-from yolojax.workflows.arguments import check_outputs, for_an_export
+from yolojax.workflows.arguments import check_outputs, warn_of_devices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,10 +66,9 @@ def load_detector(
     sources: Sources, compute: Compute, listener: Listener
 ) -> tuple[LoadedModel, bool]:
     """With whether its run read images by their EXIF data. Unnamed files are the latest run's."""
-    if is_onnx(sources.weights):
-        sources = for_an_export(sources, compute, listener)
-    elif not (sources.cfg and sources.weights):
-        sources = from_latest_run(sources, listener, wants_images=False)
+    named, sources = sources, resolve_model(sources, listener, wants_images=False)
+    warn_of_devices(sources, compute, listener)
+    if sources.cfg and (named.cfg, named.weights) != (sources.cfg, sources.weights):
         listener.note(f"Detecting with {sources.weights} and {sources.cfg}")
     reading = Reading(listener)
     _, files = read_inputs(sources, reading, runs_exports=True)
@@ -118,12 +117,12 @@ def detect(
     )
     pipeline = Pipeline(predictor, names, listener, exif, wanted, options.top, unreadable)
     paths = [os.fspath(each) for each in found if is_path(each)]
-    writer = Writer(Path(options.out or ""), names, paths, listener)
+    writer = Drawings(Path(options.out or ""), names, paths, listener)
     return _Job(pipeline, options, thresh, writer, labeller).results(images, videos)
 
 
 def is_video(source: object) -> bool:
-    return is_path(source) and os.fspath(source).lower().endswith(kinds.VIDEO_ENDINGS)
+    return is_path(source) and holds_video(os.fspath(source))
 
 
 def is_collection(source: object) -> bool:
@@ -136,7 +135,7 @@ class _Job:
     pipeline: Pipeline
     options: DetectOptions
     thresh: float  # a labeller looks below it too
-    writer: Writer
+    writer: Drawings
     labeller: Labeller | None
 
     def results(
@@ -151,10 +150,7 @@ class _Job:
                         add(darknet_record(found, found.frame or number))
                     yield found
         if self.options.save_crops:
-            folder = self.writer.folder / "crops"
-            self.pipeline.listener.note(
-                f"The crops are in {folder}, beside any from earlier commands"
-            )
+            self.pipeline.listener.note(f"The crops are in {self.writer.folder / 'crops'}")
 
     @property
     def _draws(self) -> bool:
@@ -166,11 +162,11 @@ class _Job:
     def _images(self, images: list[ImageSource]) -> Generator[Detections, None, None]:
         with contextlib.closing(self.labeller) if self.labeller else contextlib.nullcontext():
             for seen in self.pipeline.in_images(images):
-                found, stem = seen[seen.scores > self.thresh], Path(seen.path or "image").stem
+                found = seen[seen.scores > self.thresh]
                 if self._draws:
-                    self.writer.picture(stem, self._drawn(found))
+                    self.writer.picture(found.path, self._drawn(found))
                 if self.options.save_crops:
-                    self.writer.crops(stem, found)
+                    self.writer.crops(found.path, found)
                 if self.labeller:
                     self.labeller.save(str(seen.path), seen.rows)
                 # A folder's results would otherwise hold all of its pixels.
@@ -179,17 +175,17 @@ class _Job:
             self.pipeline.listener.note(f"The pictures are in {self.options.out}")
 
     def _video(self, path: str) -> Generator[Detections, None, None]:
-        stem, count = Path(path).stem, 0
+        count, tag = 0, self.writer.tag(path)
         try:
             video = Video(path, self.options.frame_stride)
             output = (
-                self.writer.video_path(stem, self.options.video_format) if self._draws else None
+                self.writer.video_path(path, self.options.video_format) if self._draws else None
             )
-            with video_writer(output, video) if output else contextlib.nullcontext() as write:
+            with video_writer(output, video, tag) if output else contextlib.nullcontext() as write:
                 for seen in self.pipeline.in_video(video):
                     found, count = seen[seen.scores > self.thresh], count + 1
                     if self.options.save_crops:
-                        self.writer.crops(f"{stem}_{found.frame:06}", found)
+                        self.writer.crops(path, found)
                     if write:
                         write(np.asarray(self._drawn(found)))
                     yield found

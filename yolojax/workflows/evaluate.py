@@ -10,15 +10,13 @@ from yolojax.extras import require
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_json
 from yolojax.inference.evaluator import Scorer
-from yolojax.inference.loading import load_for_scoring
 from yolojax.metrics.accuracy import Accuracy, AnyScore
 from yolojax.metrics.coco_map import CocoScorer, coco_lines
 from yolojax.metrics.darknet_map import MapSettings, Score
 from yolojax.metrics.label_issues import LabelIssues
-from yolojax.onnx.metadata import is_onnx
 from yolojax.project.data import Split
-from yolojax.project.latest_run import data_of_latest_run, from_latest_run
 from yolojax.project.model import ModelFiles
+from yolojax.project.resolving import resolve_model
 from yolojax.project.sources import Reading, Sources
 from yolojax.report.class_report import Answers, write_class_list, write_class_report
 from yolojax.report.review import Reviewer
@@ -31,10 +29,11 @@ from yolojax.workflows.arguments import (
     Given,
     check_outputs,
     compute_from,
-    for_an_export,
     options_from,
     sources_from,
+    warn_of_devices,
 )
+from yolojax.workflows.scoring import load_with_images, opened_source
 
 JSON_VERSION = 1
 
@@ -70,14 +69,17 @@ def evaluate(options: EvalOptions, listener: Listener) -> AnyScore:
     )
     if options.coco:
         require("coco", "--coco")
-    sources = options.sources
-    if is_onnx(sources.weights):
-        sources = data_of_latest_run(for_an_export(sources, options.compute, listener))
-    elif not (sources.cfg and sources.data and sources.weights):
-        sources = from_latest_run(sources, listener)
+    named, sources = options.sources, resolve_model(options.sources, listener)
+    warn_of_devices(sources, options.compute, listener)
+    if sources.cfg and not (named.cfg and named.data and named.weights == sources.weights):
         listener.say(f"Scoring {sources.weights} with {sources.cfg} on {sources.data}")
+    with opened_source(sources.data, listener) as data:
+        return _evaluate(replace(sources, data=data), options, listener)
+
+
+def _evaluate(sources: Sources, options: EvalOptions, listener: Listener) -> AnyScore:
     reading, start = Reading(listener), starter(options.compute, listener)
-    model, sets = load_for_scoring(sources, options.split, reading, start, coco=options.coco)
+    model, sets = load_with_images(sources, options.split, reading, start, coco=options.coco)
     scorer, files = model.scorer(sets, options.settings, sources.tolerance.bad), model.files
     listener.note(files.task.describe(sets[0], options.split, files.names))
     score_with_outputs = _score_classes if files.task is CLASSIFICATION else _score_boxes

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from yolojax.cfg.build import Cfg
 from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import Diagnostic, InputError, Location, refusal
 from yolojax.display.listener import Listener, NoRepeats
@@ -19,16 +20,19 @@ from yolojax.media.images import ImageError, read_image
 from yolojax.metrics.accuracy import AnyScore
 from yolojax.metrics.darknet_map import NMS_THRESHOLD, MapSettings
 from yolojax.onnx.export import check_options, exported, unrounded
-from yolojax.onnx.metadata import is_onnx
-from yolojax.onnx.options import NEEDS, ExportOptions
-from yolojax.project.data import read_split
-from yolojax.project.latest_run import data_of_run, from_latest_run
-from yolojax.project.model import read_inputs, read_whole_weights
+from yolojax.onnx.metadata import is_onnx, refuse_export
+from yolojax.onnx.options import MOST_DETECTIONS, NEEDS, USUAL_DETECTIONS, ExportOptions
+from yolojax.project.data import Data, read_split
+from yolojax.project.latest_run import data_of_run
+from yolojax.project.model import read_inputs, read_trained
+from yolojax.project.resolving import resolve_model
 from yolojax.project.sources import Reading, Sources
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.startup import starter
 from yolojax.spec.network import Network
+from yolojax.spec.settings import Sampling
 from yolojax.tasks import task_of
+from yolojax.tiling.statistics import statistics_of
 from yolojax.workflows.arguments import Given, options_from
 
 
@@ -62,11 +66,12 @@ def export_options(given: Given) -> ExportOptions:
 
 def export(sources: Sources, out: str | None, options: ExportOptions, listener: Listener) -> Export:
     """Files that are not named come from the latest run."""
-    if not (sources.cfg and sources.weights):
-        sources = from_latest_run(sources, listener, wants_images=False)
+    named, sources = sources, resolve_model(sources, listener, wants_images=False)
+    refuse_export(sources.weights)
+    if (named.cfg, named.weights) != (sources.cfg, sources.weights):
         listener.note(f"Exporting {sources.weights} with {sources.cfg}")
-    elif not (sources.data or sources.names):
-        sources = replace(sources, data=data_of_run(sources.weights))
+    if not (sources.data or sources.names):
+        sources = replace(sources, data=data_of_run(str(sources.weights)))
     require("onnx", "export", ["onnx", "onnxruntime"] if options.rounds else ["onnx"])
     listener = NoRepeats(listener)
     reading = Reading(listener)
@@ -82,11 +87,13 @@ def export(sources: Sources, out: str | None, options: ExportOptions, listener: 
             problem = "the model's class names will be numbers"
             problems.warn(Location(model.cfg.path), problem, "pass --data or --names")
         with problems.collecting():
-            weights = read_whole_weights(model, reading)
+            model, weights = read_trained(model, reading)
     reading.conclude()
     assert model
     path, network = Path(out or f"{Path(str(sources.weights)).stem}.onnx"), model.network
     prepare_output(path, kinds.ONNX)
+    if options.nms and not options.max_detections:
+        options = replace(options, max_detections=_rows_for(data, model.cfg))
     calibration = _Calibration(network, train, options.calibration_images) if train else []
     loaded = network, weights.arrays, model.names
     content = exported(*loaded, options, calibration, listener)
@@ -106,6 +113,15 @@ def export(sources: Sources, out: str | None, options: ExportOptions, listener: 
         problem = f"the export is saved, but cannot be scored: {found.problem}"
         listener.warn(Diagnostic(found.where, problem, found.fix, "warning"))
         return Export(path)
+
+
+def _rows_for(data: Data, cfg: Cfg) -> int:
+    """Room for twice the most crowded image. Without data, a raised `max` tells of that image."""
+    lists = [read_split(data, key, cfg, Reading()) for key in ("train", "valid") if data.has(key)]
+    counts = [statistics_of(cfg.network, each).most for each in lists if each]
+    limit = cfg.network.sampling.max
+    most = max(counts, default=limit if limit > Sampling.max else 0)
+    return min(max(USUAL_DETECTIONS, 2 * most), MOST_DETECTIONS)
 
 
 def _scores(sources: Sources, original: bytes, listener: Listener) -> list[AnyScore]:

@@ -24,9 +24,10 @@ from yolojax.importers.collection import Collection
 from yolojax.importers.formats import CLASSES, FORMATS
 from yolojax.importers.project import cfg_of_project, check_is_project, read_project
 from yolojax.importers.reading import ImportOptions, adapted_cfg, check_split, read_sources
-from yolojax.importers.writing import SPLITS, InitRecord, ProjectFiles
+from yolojax.importers.writing import SPLITS, ProjectFiles
 from yolojax.project.published import backbone_for
 from yolojax.project.run_files import RunFiles
+from yolojax.project.updating import InitRecord, finish_update, remove_leftovers
 from yolojax.recipes import fit_cfg, recipes_for
 from yolojax.signals import interruptible
 from yolojax.tasks import CLASSIFICATION, DETECTION, task_of_cfg
@@ -110,6 +111,8 @@ def init_project(options: InitOptions, listener: Listener) -> Project:
     if options.add and options.overwrite:
         problem = "--add keeps what is there, and --overwrite replaces it"
         raise refusal(options.out, problem, "choose one")
+    finish_update(folder)
+    remove_leftovers(folder)
     if options.add:
         check_is_project(folder)
         exif = reading.tolerance.exif and InitRecord.read(folder).exif
@@ -266,6 +269,7 @@ def _train_arguments(
     arguments |= {"recipe": _suits_tuned(cfg) and "tuned", "map": scored}
     arguments |= {"ignore_exif": not tolerance.exif}
     arguments |= {"max_bad": tolerance.bad != Tolerance.bad and float(tolerance.bad)}
+    arguments |= {"box_format": tolerance.box_format == "centres" and "centres"}
     return {
         name: value for name, value in arguments.items() if value is not None and value is not False
     }
