@@ -17,6 +17,7 @@ from yolojax.cli.main import VERBS
 from yolojax.dataset.synthetic import write_dataset
 from yolojax.formats.weights import Weights, initial_arrays, write_weights
 from yolojax.project.published import PUBLISHED
+from yolojax.review.server import ReviewServer
 
 
 def test_the_key_reference_is_current():
@@ -38,12 +39,19 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page}: {target}"
 
 
+def confirm_some(server):
+    for number in range(min(5, len(server.editor.entries))):
+        server.editor.save(number, server.editor.state(number) | {"confirmed": True})
+
+
 @pytest.mark.long
 def test_the_tutorial_runs_from_photos_to_a_deployed_model(tmp_path, monkeypatch):
     """Only the size and the length of the run differ from what the reader types."""
     monkeypatch.chdir(tmp_path)
-    write_dataset(Path("drawn"), train=10, valid=0)
-    shutil.copytree("drawn/obj", "photos")
+    write_dataset(Path("drawn"), train=50, valid=200)
+    shutil.copytree("drawn/obj", "photos", ignore=shutil.ignore_patterns("valid_*"))
+    shutil.copytree("drawn/obj", "more-photos", ignore=shutil.ignore_patterns("train_*", "*.txt"))
+    monkeypatch.setattr(ReviewServer, "serve_forever", confirm_some)
     shutil.copy("drawn/obj.names", "photos/classes.txt")
     Image.open("photos/train_0000.png").save("new.jpg")
     backbone = Weights(initial_arrays(PUBLISHED["yolov4-tiny.conv.29"].network, 0)).below(29)
@@ -56,6 +64,9 @@ def test_the_tutorial_runs_from_photos_to_a_deployed_model(tmp_path, monkeypatch
         shorter = {"init": small, "train": sets("net.max_batches=2")}.get(verb, [])
         succeed(verb, *words, *shorter)
 
+    scored = Path("project/valid.txt").read_text().split()
+    assert len(scored) == 10 and all("train_" in Path(image).name for image in scored)
+    assert "the 10 images" in Path("compare.html").read_text()
     assert {each[0] for each in commands} == {"yolojax", "python3", "source", "pip", "python"}
     script = re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.S)
     Path(commands[-1][1]).write_text(script[1])

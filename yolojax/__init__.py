@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from yolojax.api.model import Model, load
     from yolojax.api.projects import check, export, init
-    from yolojax.api.runs import backbone, compare, evaluate, sweep, train
+    from yolojax.api.runs import backbone, compare, evaluate, review, sweep, train
     from yolojax.diagnostics import InputError
     from yolojax.inference.detections import Detections
     from yolojax.metrics.accuracy import Accuracy
@@ -47,6 +47,7 @@ __all__ = [
     "export",
     "init",
     "load",
+    "review",
     "sweep",
     "train",
     "train_step",
@@ -54,7 +55,7 @@ __all__ = [
 _HOMES = {
     "api.model": ("Model", "load"),
     "api.projects": ("check", "export", "init"),
-    "api.runs": ("backbone", "compare", "evaluate", "sweep", "train"),
+    "api.runs": ("backbone", "compare", "evaluate", "review", "sweep", "train"),
     "diagnostics": ("InputError",),
     "inference.detections": ("Detections",),
     "metrics.accuracy": ("Accuracy",),

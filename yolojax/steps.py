@@ -243,7 +243,8 @@ def _pass(
 
     taught = ignoring.without_ignored(truths) if model.graph.ignores else truths
     costs, slopes = per_mini_batch(judge, model.together, outputs, taught, moment.mini_batches)
-    slopes = ignoring.ignore(model.graph, slopes, truths) if model.graph.ignores else slopes
+    if model.graph.ignores:
+        slopes = ignoring.ignore(model.graph, outputs, slopes, truths)
     (gradients,) = pull_back([factor * slope for slope in slopes])
     return gradients, batch_stats, costs.sum()
 

@@ -25,6 +25,7 @@ FUNCTIONS = {
         for verb in ("init", "check", "train", "compare", "sweep", "export", "backbone")
     },
     "eval": ["evaluate"],
+    "review": ["review"],
     "detect": ["load", "Model.detect"],
 }
 COMMANDS_ONLY = {"doctor", "demo", "anchors", "partial", "detector", "classifier"}

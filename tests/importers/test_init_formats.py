@@ -10,6 +10,7 @@ import pytest
 from exports import BOX, Made, coco, labelled, picture, refused, voc, voc_object, write
 from PIL import Image
 
+from yolojax.formats.label_records import read_records
 from yolojax.importers.formats import FORMATS
 from yolojax.media.images import read_image
 
@@ -236,7 +237,7 @@ def test_cocos_own_layout_with_sparse_ids_and_crowds(source):
     made = Made(source=source)
     assert (made.names, made.train) == (["boat", "brush"], {"images/train2017/1.jpg": ROW})
     assert made.valid == {"images/val2017/1.jpg": []}
-    assert made.difficult == {"images/val2017/1.jpg": ROW}
+    assert read_records(Path("out/obj/valid"))["1.txt"].ignored == (tuple(ROW[0]),)
 
 
 def test_a_large_or_cut_coco_file_is_not_passed_over(monkeypatch):
@@ -368,7 +369,7 @@ def test_a_plain_folder_with_awkward_names():
     write("set/__MACOSX/._x.jpg")
     made = Made()
     expected = {name: [[number, *BOX]] for number, name in enumerate([*names, "img/far.jpg"])}
-    assert (made.all, made.names) == (expected | {"empty.jpg": []}, list("01234"))
+    assert (made.all, made.names) == (expected, list("01234"))
     assert "empty.jpg: warning: the image has no label file" in made.said
 
 
@@ -378,7 +379,7 @@ def test_a_background_takes_no_labels_from_another_folder(stray):
     labelled("set/second/0.jpg")
     picture("set/first/1.jpg")
     write(f"set/{stray}", "0 .5 .5 .1 .1")
-    assert Made().all == {"first/0.jpg": ROW, "first/1.jpg": [], "second/0.jpg": ROW}
+    assert Made("--backgrounds").all == {"first/0.jpg": ROW, "first/1.jpg": [], "second/0.jpg": ROW}
 
 
 def test_splits_are_told_by_whole_words_and_an_unlabelled_test_split_is_left_out():

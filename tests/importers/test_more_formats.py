@@ -13,6 +13,7 @@ from exports import BOX, CORNERS, Made, coco, labelled, picture, refused, voc, v
 from helpers import check, long_except
 from other_formats import WRITERS, cvat, export, kitti, openimages
 
+from yolojax.formats.label_records import read_records
 from yolojax.importers.box_rows import VISDRONE_NAMES
 
 ONE, SIZE = {"a.jpg": [("cat", CORNERS)]}, (100, 50)
@@ -118,7 +119,7 @@ def test_open_images_keeps_its_splits_and_its_groups_apart_from_a_spreadsheets_c
         export([(f"{split}-annotations-bbox.csv", rows.replace(",", ";").replace(".", ",")), names])
     made = Made()
     assert (made.train, made.valid) == ({"a.jpg": [[0, *BOX]]}, {"b.jpg": [[0, *BOX]]})
-    assert made.difficult == {"b.jpg": [[0, 0.5, 0.5, 1, 1]]}
+    assert read_records(Path("out/obj/valid"))["b.txt"].ignored == ((0, 0.5, 0.5, 1, 1),)
 
 
 def test_kitti_is_not_misled_by_its_test_images_or_its_other_camera():

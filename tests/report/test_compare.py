@@ -90,6 +90,8 @@ def test_a_model_equals_itself_and_beats_a_blind_one(fixed, tab):
     assert (result["verdict"], result["changed"][0]["a"]) == ("B is better", [64, 0])
     tab.goto(Path("compare.html").resolve().as_uri())
     assert "6 images got better" in tab.inner_text("#better")
+    assert tab.locator("#better ~ #worse").count() == 1
+    assert str(Path("blind.weights").absolute()) in tab.inner_text(".note >> nth=0")
     assert "<img src=x>" in tab.inner_text("#result") and not tab.locator("img").count()
     check_on_a_phone(tab)
 
@@ -107,3 +109,10 @@ def test_a_class_that_one_model_never_finds_is_set_apart():
     common = ("a", "b"), "mAP", None, ["cat", "dog"], classes[0], classes
     comparison = DetectorComparison(*common, entrant, entrant, [])
     assert re.search(r"Without .?dog.*change by \+0.0200 on average", comparison.conclusion())
+
+
+def test_a_class_that_neither_model_finds_is_not_set_apart():
+    classes = {0: Difference(0.5, 0.52, 0, 0, 9), 1: Difference(0, 1e-5, 0, 0, 9)}
+    results = ModelResults("a.weights", 2, MapSettings())
+    common = ("a", "b"), "mAP", None, ["cat", "dog"], classes[0], classes
+    assert "dog" not in DetectorComparison(*common, results, results, []).conclusion()

@@ -16,6 +16,8 @@ from yolojax.metrics.label_issues import (
     LabelIssues,
 )
 
+pytest_plugins = ["browser"]
+
 EVAL = ("eval", "--cfg", "net.cfg", "--data", "obj.data", "--weights", "fixed.weights")
 
 
@@ -86,3 +88,30 @@ def test_a_split_must_be_there(fixed):
     assert "name them with --data" in refuse(
         "eval", "--cfg", "net.cfg", "--weights", "fixed.weights"
     )
+
+
+def test_the_page_shows_each_classs_suspects_with_their_files(fixed, tab):
+    for path in Path("obj").glob("valid_*.txt"):
+        cells = (
+            f"1 {x / 8 + 1 / 16} {y / 8 + 1 / 16} .09375 .09375\n"
+            for x in range(8)
+            for y in range(6)
+        )
+        path.write_text("".join(cells) + "2 .5 .9 .5 .1\n" * (path.stem == "valid_0000"))
+    Path("obj/valid_0001.txt").write_text("0 .0625 .0625 .09375 .09375")
+    succeed(*EVAL, "--report", "report.html")
+    tab.goto(Path("report.html").resolve().as_uri())
+    header, summary = (tab.locator(each).bounding_box() for each in ("header", "header + .note"))
+    assert header["y"] + header["height"] <= summary["y"]
+    assert "Misses at 0.25" in tab.inner_text(".figures >> nth=0")
+    tab.select_option("#class", "0")
+    card = tab.locator("#suspects figure:visible").inner_text()
+    assert "valid_0001.txt" in card and "0.0625 0.0625 0.0938 0.0938" in card
+    tab.select_option("#class", "2")
+    assert tab.is_visible("#no-suspects")
+
+    tab.set_viewport_size({"width": 390, "height": 800})
+    picture = tab.locator("#gallery figure svg").first
+    before = picture.bounding_box()["width"]
+    picture.click()
+    assert picture.bounding_box()["width"] > 2 * before

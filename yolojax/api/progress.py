@@ -38,6 +38,13 @@ class Logged(Listener):
         self.note("\n".join(score.lines()))
 
 
+class Printing(Logged):
+    """For a job whose user must see what it says."""
+
+    def say(self, text: str) -> None:
+        print(text, flush=True)
+
+
 def in_a_notebook() -> bool:
     """Without importing IPython, which a notebook has done already."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()

@@ -37,6 +37,8 @@ def init(
     copy_images: bool = False,
     keep_anchors: bool = False,
     keep_difficult: bool = False,
+    backgrounds: bool = False,
+    fully_labelled: bool = False,
     sizes_from: Literal["images", "labels"] | None = None,
     **options: Unpack[InitArguments],
 ) -> Project:
@@ -56,6 +58,8 @@ def init(
         copy_images: Copy the images, instead of linking to them.
         keep_anchors: Leave the cfg's anchors as they are.
         keep_difficult: Use difficult and crowd boxes like any other.
+        backgrounds: Images with no label file show no object. Otherwise they are left out.
+        fully_labelled: Every image was labelled for the classes of every source.
         sizes_from: The size that boxes are measured against, where the two disagree.
     """
     return init_project(InitOptions.of(given(locals())), Logged())

@@ -14,7 +14,7 @@ from yolojax.api.arguments import (
     given,
     public,
 )
-from yolojax.api.progress import Callback, Logged, ProgressListener, in_a_notebook
+from yolojax.api.progress import Callback, Logged, Printing, ProgressListener, in_a_notebook
 from yolojax.diagnostics import refusal
 from yolojax.project.data import Split
 from yolojax.report.differences import Comparison
@@ -23,9 +23,10 @@ from yolojax.sweeps.search import bracketed
 from yolojax.workflows import backbone as backbone_workflow
 from yolojax.workflows import compare as compare_workflow
 from yolojax.workflows import evaluate as evaluate_workflow
+from yolojax.workflows import review as review_workflow
 from yolojax.workflows import sweep as sweep_workflow
 from yolojax.workflows import train as train_workflow
-from yolojax.workflows.arguments import as_text
+from yolojax.workflows.arguments import as_text, compute_from, sources_from
 from yolojax.workflows.sweep import SweepResult
 from yolojax.workflows.train import Run
 
@@ -250,3 +251,24 @@ def backbone(
         together: Mini-batches that a device runs in one pass: 1 on a CPU, or as many as fit.
     """
     return backbone_workflow.backbone(given(locals()), Logged())
+
+
+@public
+def review(
+    cfg: File | None = None,
+    data: File | None = None,
+    weights: File | None = None,
+    *,
+    port: int = 0,
+    **options: Unpack[RunArguments],
+) -> None:
+    """Serve the page of `yolojax review` and print its address. It returns when it is interrupted.
+
+    Args:
+        cfg: The model's cfg, if it does not know its own.
+        data: A Darknet `.data` file, or a project's folder. The default is the latest run's.
+        weights: The model that suggests boxes. The default is the latest run's, if it is of `data`.
+        port: The port on this machine. The default is any free one.
+    """
+    arguments = given(locals())
+    review_workflow.review(sources_from(arguments), compute_from(arguments), port, Printing())

@@ -182,7 +182,7 @@ def _detector(sections: Sequence[Section], parsed: list[list[Any]]) -> Network:
     _, _, sampling, *suppression = heads[-1]
     layers = tuple(_in_iterations(p[0], schedule.burn_in) for p in parsed[1:])
     return Network(
-        graph=replace(graph, layers=layers, ignores=tiling.size is not None),
+        graph=replace(graph, layers=layers, ignores=graph.label_gaps or bool(tiling.size)),
         hyper=hyper._replace(heads=tuple(head[1] for head in heads), tuned=tuned_hyper),
         batching=batching,
         schedule=schedule,

@@ -10,7 +10,7 @@ from yolojax.dataset.dataset import Dataset
 from yolojax.display.listener import running_accuracy_line
 from yolojax.inference.detections import darknet_lines
 from yolojax.inference.evaluator import Scorer
-from yolojax.inference.loading import LoadedModel, load_model
+from yolojax.inference.loading import LoadedModel, images_to_score, load_model
 from yolojax.metrics.darknet_map import MapSettings, ScoredImage
 from yolojax.project.data import read_scoring_sets
 from yolojax.project.model import read_inputs
@@ -53,6 +53,7 @@ def run(argv: Sequence[str], console: Console) -> int:
     valid = read_scoring_sets(data, None, reading)[0] if args.command == "valid" else None
     model = load_model(files, reading, starter(compute_from(vars(args)), console))
     if valid:
+        valid = images_to_score(valid, "valid", sources.weights, data, reading)
         _valid(
             model.scorer((valid, None), MapSettings(), sources.tolerance.bad), valid, model, console
         )

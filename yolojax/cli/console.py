@@ -19,6 +19,7 @@ from yolojax.diagnostics import Diagnostic, InputError
 from yolojax.display.listener import IterationFigures, Listener, iteration_line
 from yolojax.formats import kinds, outputs
 from yolojax.metrics.accuracy import AnyScore
+from yolojax.metrics.measures import FLATTERED
 
 _SECONDS_BEFORE_A_BAR = 1.0
 _SECONDS_PER_PIPED_NOTE = 10.0
@@ -98,6 +99,8 @@ class Console(Listener):
 
     def score(self, score: AnyScore) -> None:
         self._headline = f"  {score.measure.name} {score.headline:.3f}"
+        if score.on_training_images:
+            self.say(FLATTERED.format(score.measure.name))
         self.say("\n".join(score.lines()))
         if score.loss is not None:
             self.say(f" validation loss = {score.loss:f}")

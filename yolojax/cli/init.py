@@ -40,6 +40,8 @@ def build_parser() -> Parser:
     parser.option("--seed", "N", "fixes split and anchors (0)", default=0)
     parser.switch("--keep-anchors", "leave the cfg's anchors as they are")
     parser.switch("--keep-difficult", "use difficult and crowd boxes like any other")
+    parser.switch("--backgrounds", "images with no label file show no object")
+    parser.switch("--fully-labelled", "every image was labelled for the classes of every source")
     parser.add_argument(
         "--sizes-from",
         choices=("images", "labels"),

@@ -30,6 +30,7 @@ VERBS = {
     "sweep": "train many settings of a cfg, and rank them",
     "eval": "score weights with Darknet's mAP, or a classifier's accuracy",
     "compare": "say whether one run is better than another",
+    "review": "mend and confirm labels in a browser",
     "detect": "find objects in images, folders or videos, or classify them",
     "check": "check a cfg, a data set or weights, and print the layers",
     "anchors": "fit anchors to the training boxes",

@@ -1,9 +1,10 @@
 """A list of images with their boxes: the one reading path of checking, training and scoring."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from jaxtyping import Float32
@@ -16,14 +17,23 @@ from yolojax.dataset.paths import Locator
 from yolojax.diagnostics import InputError, Location, Problems, refusal
 from yolojax.formats.box_formats import BoxFormat
 from yolojax.formats.datafile import read_list, spellings
+from yolojax.formats.label_records import LabelRecord, RecordReader
 from yolojax.formats.labels import LabelReader, Row
 from yolojax.formats.text import Entry, is_legacy
-from yolojax.media.images import EXTENSIONS, ODDITIES, ImageError, ImageFacts, inspect_image
+from yolojax.media.images import (
+    EXTENSIONS,
+    ODDITIES,
+    ImageError,
+    ImageFacts,
+    content_digest,
+    inspect_image,
+)
 from yolojax.spec.tiling import Resolution
 
 BoxRows = Float32[np.ndarray, "boxes 5"]  # class, x, y, w, h
 
 _Inspection = tuple[ImageFacts, list[str]] | ImageError
+_FULLY_LABELLED = LabelRecord()
 _CLUTTER = ".txt", ".xml", ".json", ".labels", ".names", "thumbs.db", "desktop.ini", ".ds_store"
 
 
@@ -47,6 +57,37 @@ class Dataset:
     positions: list[int] = field(default_factory=list)  # each image's line in its list
     facts: list[ImageFacts] = field(default_factory=list)
     too_small: int = 0  # further boxes, which were dropped for being under one pixel
+    records: dict[int, LabelRecord] = field(default_factory=dict)  # by index, where there is one
+    left_out: int = 0  # further images, which would have flattered the score
+    is_trained_on: bool = False  # whether it is scored though the model has learned from it
+
+    @functools.cached_property
+    def digests(self) -> list[str]:
+        """Of each image's file."""
+        with reading_pool() as pool:
+            return list(pool.map(content_digest, self.images))
+
+    def record(self, index: int) -> LabelRecord:
+        return self.records.get(index, _FULLY_LABELLED)
+
+    def unlabelled_classes(self) -> frozenset[int]:
+        """Those that no image is labelled for."""
+        if not self.records or len(self.records) < len(self):
+            return frozenset()
+        return frozenset.intersection(*(each.unlabelled for each in self.records.values()))
+
+    def subset(self, indices: Sequence[int]) -> "Dataset":
+        return replace(
+            self,
+            images=[self.images[index] for index in indices],
+            boxes=[self.boxes[index] for index in indices],
+            positions=[self.positions[index] for index in indices],
+            facts=[self.facts[index] for index in indices],
+            records={
+                new: self.records[old] for new, old in enumerate(indices) if old in self.records
+            },
+            left_out=self.left_out + len(self) - len(indices),
+        )
 
     def __len__(self) -> int:
         return len(self.images)
@@ -60,6 +101,9 @@ class Dataset:
         digest = hashlib.sha256()
         for image, rows in zip(self.images, self.boxes, strict=True):
             digest.update(os.fsencode(os.path.basename(image)) + b"\0" + rows.tobytes())
+        for index, record in self.records.items():
+            if record.unlabelled or record.ignored:
+                digest.update(repr((index, sorted(record.unlabelled), record.ignored)).encode())
         return digest.hexdigest()
 
 
@@ -216,12 +260,14 @@ class Scanner:
         return True
 
     def _read_labels(self, entries: Sequence[Entry], track: Track) -> None:
-        dataset = self._dataset
+        dataset, records = self._dataset, RecordReader()
         paths = [self._finder.find(image) for image in dataset.images]
         self._reader.settle_format(list(filter(None, paths)), may_convert=False)
         for chunk in chunks(range(len(paths)), track, "Reading their labels"):
             for index in chunk:
                 rows = self._read_rows(entries[index], dataset.images[index], paths[index])
+                if record := records.of(paths[index], [row for _, row in rows]):
+                    dataset.records[index] = record
                 cleaned = self._cleaner.clean(rows, dataset.facts[index].size)
                 dataset.boxes[index] = np.array(cleaned, np.float32).reshape(-1, 5)
         self._reader.finish()

@@ -9,6 +9,7 @@ import numpy as np
 from yolojax.dataset import box_transforms
 from yolojax.dataset.box_transforms import BoxTable, Crops, Moving
 from yolojax.dataset.dataset import Dataset
+from yolojax.dataset.gaps import epoch_of
 from yolojax.spec.network import Network
 
 
@@ -74,6 +75,7 @@ class WholeImageSampler:
     ) -> None:
         self._batch, self._policy, self._seed = network.batching.images, policy, seed
         self._sides, self._boxes = sizes[:, ::-1], BoxTable(dataset.boxes)
+        self._epoch = epoch_of(dataset)
 
     def scene(self, request: Request) -> Sample:
         image = self.images(request)
@@ -81,18 +83,19 @@ class WholeImageSampler:
         return _Whole(image, self._sides[image], boxes)
 
     def images(self, request: Request) -> np.ndarray:
-        count, (iterations, slots, lost, *_) = len(self._sides), request
+        count, (iterations, slots, lost, *_) = len(self._epoch), request
         image = (request.draws * count).astype(int)
         positions = ((np.array(iterations)[:, None] - 1) * self._batch + slots).ravel()
         turns = self._policy.turns(count, self._seed, positions)
         if turns is not None:
             image[:, 0] = turns
+        image = self._epoch[image]
         image[~request.is_used] = -1
         for row, pane in np.argwhere(np.isin(image, list(lost))) if lost else ():
             turn, place = divmod(row, len(slots))
             again = np.random.default_rng([self._seed, iterations[turn], slots[place], 3 + pane])
             while image[row, pane] in lost:
-                image[row, pane] = again.integers(count)
+                image[row, pane] = self._epoch[again.integers(count)]
         return image
 
     def at_hand(self, iteration: int, shown: np.ndarray, lost: Collection[int]) -> np.ndarray:

@@ -51,6 +51,14 @@ class ScanCache:
         """What has been read, whatever the size."""
         return {key[1:] for key in self._kept}
 
+    @property
+    def scores_training_images(self) -> bool:
+        """Whether there is no other image to score."""
+        digests: dict[object, set[str]] = {True: set(), False: set()}
+        for (_, is_training, *_), (dataset, _) in self._kept.items():
+            digests[is_training].update(dataset.digests if dataset else ())
+        return bool(digests[False]) and digests[False] <= digests[True]
+
     def describe(self, *, training: bool) -> str:
         """Changes with the images' names and lengths and with the boxes, but not with a move."""
         found = {

@@ -73,9 +73,13 @@ def move(source: Path, path: Path, kind: Kind) -> None:
     source.replace(path)
 
 
-def move_aside(path: Path) -> None:
+def backup_path(path: Path) -> Path:
     names = (path.with_name(f"{path.name}.bak{n or ''}") for n in itertools.count())
-    kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def move_aside(path: Path) -> None:
+    kept = path.rename(backup_path(path))
     notes.warning("The earlier %s is kept as %s", path, kept)
 
 

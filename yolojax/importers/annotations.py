@@ -16,8 +16,8 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff\ufeff]")
 
 
 class NamedBox(NamedTuple):
-    """`difficult` is VOC's flag of that name, or its like. `crowd` says that only COCO's
-    `iscrowd` has made it so."""
+    """`difficult` is VOC's flag of that name, or its like. A `crowd` is a region with many
+    objects of the class, or of any class if it has no `name`."""
 
     where: Location
     name: str

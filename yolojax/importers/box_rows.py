@@ -32,7 +32,8 @@ def read_kitti(path: str, problems: Problems) -> Annotation:
             fix = "write the class and 14 numbers, with left top right bottom as the 4th to 7th"
             problems.error(where, f"{excerpt(line)} is not a KITTI row", fix, "kitti-row")
         elif name.lower() == "dontcare":
-            _skip_region(where, problems)
+            region = ordered(values[3:7], where, problems)
+            annotation.boxes.append(NamedBox(where, "", region, crowd=True))
         else:
             annotation.boxes.append(NamedBox(where, name, ordered(values[3:7], where, problems)))
     return annotation
@@ -48,17 +49,12 @@ def read_visdrone(path: str, problems: Problems, names: Sequence[str]) -> Annota
             problems.error(where, f"{excerpt(line)} is not a VisDrone row", fix, "visdrone-row")
             continue
         left, top, width, height, score, category = values[:6]
+        corners = left, top, left + width, top + height
         if 1 <= category <= len(names):
-            corners = left, top, left + width, top + height
             annotation.boxes.append(NamedBox(where, names[int(category) - 1], corners, not score))
         elif category in (0, _VISDRONE_OTHERS):
-            _skip_region(where, problems)
+            annotation.boxes.append(NamedBox(where, "", corners, crowd=True))
         else:
             problem = f"the category is {category:.0f}, and there are {len(names)} class names"
             problems.error(where, problem, "name them all with --names FILE", "visdrone-class")
     return annotation
-
-
-def _skip_region(where: Location, problems: Problems) -> None:
-    problem = "a region to ignore has no class, so it is left out and counts as background"
-    problems.warn(where, problem, "", "ignored-region")

@@ -48,7 +48,7 @@ def read_coco(
         elif corners := _corners(where, record, box_format, problems):
             used.add(category)
             ignored, crowd = is_set(record.get("ignore")), _is_crowd(record)
-            box = NamedBox(where, names[category], corners, ignored or crowd, crowd and not ignored)
+            box = NamedBox(where, names[category], corners, ignored and not crowd, crowd)
             images[image].boxes.append(box)
     keys = sorted(names.keys() - (_headings(categories) - used), key=lambda key: (len(key), key))
     ordered = [names[key] for key in keys]

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from yolojax.dataset.paths import LabelFinder, folded
 from yolojax.diagnostics import Location, Problems, excerpt
 from yolojax.formats.classes import Places
 from yolojax.formats.datafile import read_names
+from yolojax.formats.label_records import LabelRecord
 from yolojax.formats.labels import Row
 from yolojax.importers.annotations import Annotation
 from yolojax.importers.file_index import SourceFiles
@@ -40,6 +41,8 @@ class Item:
     labelled: bool = True
     rows: list[tuple[Location, Row]] = field(default_factory=list)
     difficult: list[Row] = field(default_factory=list)
+    record: LabelRecord = field(default_factory=LabelRecord)
+    is_listed: bool = False  # in a list of Darknet's, where no label file means a background
     is_copied: bool = False  # rather than linked to, since it will not stay where it is
     known_image: str = ""  # what `image_digest` gives, which outlasts the file
     known_labels: str = ""  # what `label_digest` gave before anyone mended them
@@ -63,6 +66,9 @@ class Item:
         rows = {" ".join(f"{x:.6f}" for x in row) for _, row in self.rows if is_visible(row)}
         return hashlib.sha256("\n".join(sorted(rows)).encode()).hexdigest()[:_DIGITS]
 
+    def leave_unlabelled(self, labels: Iterable[int]) -> None:
+        self.record = replace(self.record, unlabelled=self.record.unlabelled.union(labels))
+
     def all_rows(self) -> list[Row]:
         return [*(row for _, row in self.rows), *self.difficult]
 
@@ -75,6 +81,7 @@ class Item:
 
         self.rows = [(where, new) for where, row in self.rows for new in moved(row)]
         self.difficult = [new for row in self.difficult for new in moved(row)]
+        self.record = self.record.renumbered(places)
 
 
 @dataclass
@@ -143,6 +150,8 @@ class Collection:
         for item in self.part(split):
             size = item.size(self.tolerance.exif)
             rows = cleaner.clean(item.rows, size)
+            if item.record:
+                dataset.records[len(dataset)] = item.record
             dataset.images.append(item.image)
             dataset.boxes.append(np.array(rows, np.float32).reshape(-1, 5))
             dataset.positions.append(len(dataset))

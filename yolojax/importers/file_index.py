@@ -74,7 +74,7 @@ class SourceFiles:
     def ending(self, *endings: str) -> list[str]:
         return [path for path in self.files if path.lower().endswith(endings)]
 
-    @property
+    @functools.cached_property
     def model_labelled(self) -> set[str]:
         """The folders into which `detect --save-labels` has written."""
         return set(map(os.path.dirname, self.ending(os.sep + uncertain_images.NAME)))

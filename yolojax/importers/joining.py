@@ -4,26 +4,42 @@ import collections
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from yolojax.dataset.paths import folded
 from yolojax.diagnostics import Location
 from yolojax.formats.classes import Places, listed, places_among
 from yolojax.importers.collection import Collection, Item
 from yolojax.importers.file_index import stem
-from yolojax.importers.splits import photo_of
 
 
-def join(whole: Collection, part: Collection, wanted: Sequence[str]) -> None:
-    """Move `part` into `whole`. If classes are `wanted`, no others are added."""
+def join(whole: Collection, part: Collection, wanted: Sequence[str], is_complete: bool) -> None:
+    """Move `part` into `whole`. If classes are `wanted`, no others are added.
+
+    Unless each `is_complete`, a data set was labelled only for the classes that it names.
+    """
+    before = len(whole.names)
     places = _add_classes(whole, part, wanted)
     earlier, added, changed = _Earlier(whole.items), 0, list[str]()
     whole.notes += part.notes
     whole.shown_names = part.shown_names | whole.shown_names
-    decided = whole.task.labelled_classes(
-        {place for place in places if place is not None}, len(whole.names)
-    )
+    named = {place for place in places if place is not None}
+    decided = whole.task.labelled_classes(named, len(whole.names))
+    everything = set(range(len(whole.names)))
+    new = everything - whole.task.labelled_classes(set(range(before)), len(whole.names))
+    gaps = [(whole.items, new), (part.items, everything - decided)]
     for item in part.items:
         item.renumber(places)
+    for items, labels in () if is_complete else gaps:
+        for item in items:
+            item.leave_unlabelled(labels)
+        if items and labels:
+            whole.notes.append(
+                f"{len(items)} images count as not labelled for"
+                f" {listed(whole.names[label] for label in sorted(labels))}:"
+                " yolojax review labels them, and --fully-labelled says that they have none"
+            )
+    for item in part.items:
         same = earlier.same(item)
         if same:
             changed += [each.image for each in same if _relabel(each, item, decided)][:1]
@@ -64,9 +80,18 @@ def _add_classes(whole: Collection, part: Collection, wanted: Sequence[str]) -> 
 
 def _relabel(old: Item, new: Item, classes: set[int]) -> bool:
     """The later data set decides on the classes that it has, unless it only repeats what it said
-    before someone mended them. Says whether anything changed."""
-    before = old.label_digest()
-    if new.labelled and new.label_digest() != old.known_labels:
+    before someone mended them. A model never overrules a person. Says whether anything changed."""
+    before, is_usable = (
+        old.label_digest(),
+        new.labelled and new.record.by_model <= old.record.by_model,
+    )
+    classes = classes - new.record.unlabelled
+    if is_usable:
+        unlabelled = old.record.unlabelled - classes
+        old.record = replace(old.record, unlabelled=unlabelled, by_model=new.record.by_model)
+    if is_usable and new.label_digest() != old.known_labels:
+        regions = tuple(dict.fromkeys(old.record.ignored + new.record.ignored))
+        old.record = replace(old.record, ignored=regions, confirmed=False)
         old.rows = [pair for pair in old.rows if pair[1][0] not in classes] + new.rows
         old.difficult = [row for row in old.difficult if row[0] not in classes] + new.difficult
         old.known_labels = new.label_digest()
@@ -82,7 +107,7 @@ class _Earlier:
         self._by: dict[object, list[Item]] = collections.defaultdict(list)
         for item in items:
             real = os.path.realpath(item.image)
-            for key in ("path", real), ("photo", photo_of(real)), ("bytes", item.image_digest()):
+            for key in ("path", real), ("bytes", item.image_digest()):
                 self._by[key].append(item)
 
     def same(self, item: Item) -> list[Item]:
@@ -93,7 +118,6 @@ class _Earlier:
         return self._by["path", os.path.realpath(item.image)] or copies[:1]
 
     def side(self, item: Item) -> str | None:
-        """That of its copies, or else of its namesakes if its own data set has no split."""
-        namesakes = [] if item.split else self._by["photo", photo_of(item.image)]
-        sides = {each.split for each in self._by["bytes", item.image_digest()] or namesakes}
+        """That of its copies."""
+        sides = {each.split for each in self._by["bytes", item.image_digest()]}
         return sides.pop() if len(sides) == 1 else None

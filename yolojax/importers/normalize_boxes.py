@@ -5,8 +5,10 @@ drawn before or after its EXIF rotation.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from yolojax.formats.label_records import ANY_CLASS
 from yolojax.formats.labels import LARGEST_FRACTION
 from yolojax.importers.annotations import Annotation, Corners
 from yolojax.importers.collection import Collection, Item
@@ -45,7 +47,8 @@ def normalize_boxes(
         if not turn and annotation.size not in (None, frame.size):
             extent = _choose_size(annotation, frame.size, lean, sizes_from, collection)
         for box in annotation.boxes:
-            label = collection.label_of(box.name, box.where)
+            is_region = box.crowd and not box.name
+            label = ANY_CLASS if is_region else collection.label_of(box.name, box.where)
             if label is None:
                 continue
             row = (label, *_fractions(box.corners, extent, turn))
@@ -53,15 +56,21 @@ def normalize_boxes(
                 problem = f"the box lies far outside an image of {_show(extent)}"
                 problem += ", since this format is in fractions" if annotation.in_fractions else ""
                 collection.problems.error(box.where, problem, "correct or remove it", "far-outside")
+            elif is_region or (box.crowd and not keep_difficult):
+                item.record = replace(item.record, ignored=(*item.record.ignored, row))
             elif box.difficult and not keep_difficult:
                 item.difficult.append(row)
             else:
                 item.rows.append((box.where, row))
-    hard = sum({item.image: len(item.difficult) for item, _ in measured}.values())
+    hard = sum(
+        {
+            item.image: len(item.difficult) + len(item.record.ignored) for item, _ in measured
+        }.values()
+    )
     if hard:
         collection.notes.append(
-            f"{hard} difficult or crowd boxes are neither trained on nor counted in mAP;"
-            " --keep-difficult uses them"
+            f"{hard} difficult boxes, crowds or regions to ignore count as neither object nor"
+            " background; --keep-difficult uses those that have a class"
         )
     boxes = [box for _, each, _ in annotated if not each.in_fractions for box in each.boxes]
     swapped = [each for each in collection.problems.diagnostics if each.code == "reversed"]

@@ -1,19 +1,31 @@
 """Finding and reading the `.txt` labels of a collection's images."""
 
 import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
 
 from yolojax.dataset.paths import NAMES_FILE, LabelFinder
 from yolojax.diagnostics import Location, Problems
 from yolojax.formats import uncertain_images
 from yolojax.formats.classes import are_numbered, listed, places_among
+from yolojax.formats.label_records import NAME as RECORDS
+from yolojax.formats.label_records import LabelRecord, RecordReader
 from yolojax.formats.labels import LabelReader, Row
 from yolojax.importers.collection import Collection, Item, is_names_file, listed_names
 from yolojax.importers.file_index import FileIndex, stem
 from yolojax.importers.splits import split_lists
 from yolojax.spec.layers import MOST_CHANNELS
 
+_MODELS_ROWS = re.compile(rb"(\d+( \d\.\d{4}){4}\n)*")
 
-def read_labels(collection: Collection, own_names: list[str], classes: int | None = None) -> None:
+
+def read_labels(
+    collection: Collection,
+    own_names: list[str],
+    classes: int | None = None,
+    difficult: Mapping[int | None, str] | None = None,
+) -> None:
     """The user's names rename the data set's own, unless they are those in another order."""
     problems, given = collection.problems, collection.names
     spare = collection.spare_names
@@ -28,12 +40,17 @@ def read_labels(collection: Collection, own_names: list[str], classes: int | Non
     reader = LabelReader(count, problems, tolerance.drop_unknown_classes, tolerance.box_format)
     reader.settle_format(list(filter(None, paths)), may_convert=True)
     read: dict[str | None, list[tuple[Location, Row]]] = {None: []}  # two lists may share a file
+    records = RecordReader()
     for item, path in zip(collection.items, paths, strict=True):
         if path and path not in read:
             read[path] = []
             with problems.collecting():
                 read[path] = reader.read(path)
         item.labelled, item.rows = path is not None, read[path]
+        with problems.collecting():
+            item.record = _record_of(path, item, records, collection)
+            if difficult and item.split == "valid" and item.where.line in difficult:
+                item.difficult = [row for _, row in reader.read(difficult[item.where.line])]
     reader.finish()
     if reorder:
         _renumber(collection, own_names)
@@ -48,14 +65,29 @@ def read_labels(collection: Collection, own_names: list[str], classes: int | Non
         problems.warn(Location(collection.files.root), problem, "pass --names FILE")
 
 
+def _record_of(
+    path: str | None, item: Item, records: RecordReader, collection: Collection
+) -> LabelRecord:
+    """A folder that an earlier release labelled has no record, but the model's rows can be told by
+    their four decimals."""
+    folder = os.path.dirname(path or "")
+    if (
+        path
+        and folder in collection.files.model_labelled
+        and not os.path.exists(os.path.join(folder, RECORDS))
+    ):
+        return LabelRecord(by_model=bool(_MODELS_ROWS.fullmatch(Path(path).read_bytes())))
+    return records.of(path, [row for _, row in item.rows])
+
+
 def _renumber(collection: Collection, own_names: list[str]) -> None:
     collection.notes.append("The classes are renumbered in the order of --names")
+    places = {name: place for place, name in reversed(list(enumerate(collection.names)))}
+    own = list(map(places.get, own_names))
     for item in collection.items:
-        item.rows = [
-            (where, (label, *row[1:]))
-            for where, row in item.rows
-            if (label := collection.label_of(own_names[int(row[0])], where)) is not None
-        ]
+        for where, row in item.rows:
+            collection.label_of(own_names[int(row[0])], where)  # which reports an unknown one
+        item.renumber(own)
 
 
 def _label_files(collection: Collection) -> list[str | None]:
@@ -136,9 +168,11 @@ def _add(labels: dict[str, str], folder: str, collection: Collection, may_add: b
             places[own], collection.names = len(collection.names), [*collection.names, names[own]]
         elif places[own] is None:
             collection.label_of(names[own], Location(path, own + 1))  # which reports it
+    records, unknown = RecordReader(), set(range(len(collection.names))) - set(places)
     for image, rows in read.items():
-        item = Item(image, Location(image), collection.files.split_of(image))
-        item.rows = rows
+        item = Item(image, Location(image), collection.files.split_of(image), rows=rows)
+        item.record = _record_of(labels[image], item, records, collection)
         item.renumber(places)
+        item.leave_unlabelled(unknown)
         collection.items.append(item)
     collection.notes.append(f"Took the labels that a model made for {len(read)} images in {folder}")

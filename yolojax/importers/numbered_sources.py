@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from yolojax.dataset.dataset import class_entries, is_clutter
 from yolojax.dataset.path_classes import WHOLE_IMAGE, classes_of
-from yolojax.dataset.paths import LooseNames
+from yolojax.dataset.paths import LabelFinder, LooseNames
 from yolojax.diagnostics import Location, Problems, excerpt, refusal
-from yolojax.formats.datafile import read_datafile, read_list, read_names, spellings
+from yolojax.formats.datafile import DataFile, read_datafile, read_list, read_names, spellings
 from yolojax.formats.text import Entry
 from yolojax.importers.class_lists import class_lists
 from yolojax.importers.collection import Collection, Item
@@ -78,9 +78,6 @@ def collect_darknet(paths: Sequence[str], collection: Collection) -> None:
     data, home = read_datafile(path, problems), os.path.dirname(path)
     finder = _Paths(home, os.path.dirname(home))
     names = _names_at(data.entries["names"], finder, collection) if "names" in data.entries else []
-    if "difficult" in data.entries:
-        problem = "the difficult list is not carried over"
-        problems.warn(data.entries["difficult"].where, problem, "train from this .data to use it")
     lists: dict[str, str] = {}
     for key in filter(data.entries.__contains__, ("train", "valid", "test")):
         entry = data.entries[key]
@@ -92,7 +89,24 @@ def collect_darknet(paths: Sequence[str], collection: Collection) -> None:
             problems.warn(entry.where, problem, "correct the path")
     nearby = split_lists((p for p in files.files if p not in lists.values()), files.images)
     _add_images([*lists.items(), *(p for p in nearby if p[0] not in lists)], finder, collection)
-    read_labels(collection, names or _nearby_names(collection), data.counts.get("classes"))
+    read_labels(
+        collection,
+        names or _nearby_names(collection),
+        data.counts.get("classes"),
+        _difficult(data, finder, collection),
+    )
+
+
+def _difficult(data: DataFile, finder: _Paths, collection: Collection) -> dict[int | None, str]:
+    """The label files of the `difficult` list, by the line of `valid` that each goes with."""
+    if "difficult" not in data.entries:
+        return {}
+    entry, labels = data.entries["difficult"], LabelFinder(collection.problems)
+    path = finder.find(entry.value)
+    if not path:
+        raise refusal(entry.where, f"{excerpt(entry.value, 200)} is not there", "correct the path")
+    images = {e.where.line: finder.find(e.value, os.path.dirname(path)) for e in read_list(path)}
+    return {line: own for line, image in images.items() if image and (own := labels.find(image))}
 
 
 def collect_class_lists(paths: Sequence[str], collection: Collection) -> bool:
@@ -208,7 +222,7 @@ def _add_listed(path: str, split: str, finder: _Paths, collection: Collection) -
             if not image:
                 collection.lose_missing(entry.where, written, home)
             elif image not in taken:
-                collection.items.append(Item(image, entry.where, split))
+                collection.items.append(Item(image, entry.where, split, is_listed=True))
 
 
 def _report_empty(path: str, split: str, problems: Problems) -> None:

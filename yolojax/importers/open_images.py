@@ -63,7 +63,7 @@ def read_open_images(
             problems.error(where, problem, "correct or remove it", "csv-box")
         elif all_pixels([fields.get("confidence")]) != [0]:  # 0 says that it is not there
             group = is_set(fields.get("isgroupof"))
-            each.boxes.append(NamedBox(where, name, ordered(values, where, problems), group))
+            each.boxes.append(NamedBox(where, name, ordered(values, where, problems), crowd=group))
     return list(annotations.values()), has_others
 
 

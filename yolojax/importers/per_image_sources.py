@@ -50,7 +50,7 @@ def _collect(read: Reader, paths: Sequence[str], collection: Collection) -> None
         with collection.problems.collecting():
             annotations += filter(None, [read(path, collection.problems)])
     if not collection.names:
-        order_names({box.name for each in annotations for box in each.boxes}, collection)
+        order_names({box.name for each in annotations for box in each.boxes} - {""}, collection)
     listed = _listed_splits(paths, collection)
     has_train = any("train" in splits for splits in listed.values())
     if has_train and (others := [each for each in annotations if each.path not in listed]):

@@ -8,6 +8,7 @@ from yolojax.dataset.path_classes import WHOLE_IMAGE, classes_of
 from yolojax.dataset.paths import LabelFinder, Locator
 from yolojax.diagnostics import Problems, refusal
 from yolojax.formats.datafile import read_datafile, read_list, read_names
+from yolojax.formats.label_records import RecordReader
 from yolojax.formats.labels import LabelReader
 from yolojax.formats.text import Entry
 from yolojax.importers.collection import Collection, Item
@@ -43,6 +44,7 @@ def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Coll
     project.task = CLASSIFICATION if by_folder else DETECTION
     reader = LabelReader(len(project.names), problems, tolerance.drop_unknown_classes)
     finder, hard, known = LabelFinder(problems), {}, InitRecord.read(folder).images
+    records = RecordReader()
     for split in ("difficult", *SPLITS):
         path = str(folder / f"{split}.txt")
         locator = Locator([path], problems)
@@ -57,6 +59,7 @@ def read_project(folder: Path, tolerance: Tolerance, problems: Problems) -> Coll
             elif label := finder.find(image):
                 with problems.collecting():
                     item.rows = reader.read(label)
+                    item.record = records.of(label, [row for _, row in item.rows])
             if split == "difficult":
                 hard[os.path.basename(image)] = [row for _, row in item.rows]
             else:

@@ -1,7 +1,7 @@
 """Reading a data set and a cfg, and checking them as training will. Nothing is written."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from yolojax.cfg.build import Cfg
@@ -17,6 +17,7 @@ from yolojax.formats.datafile import NameSource, read_names
 from yolojax.importers import sources, splits
 from yolojax.importers.class_folders import check_classes
 from yolojax.importers.collection import Collection, Item
+from yolojax.importers.drawing import draw
 from yolojax.importers.joining import join
 from yolojax.importers.normalize_boxes import Geometry, normalize_boxes
 from yolojax.importers.numbered_labels import take_model_labels
@@ -41,9 +42,17 @@ class ImportOptions:
     may_classify: bool = False  # whether a folder for each class counts without `format`
     sizes_from: str | None = None
     keep_difficult: bool = False
+    backgrounds: bool = False
+    fully_labelled: bool = False
+    former_sides: Mapping[str, str] = field(default_factory=dict)  # by the digests of images
+    is_for_training: bool = True  # or else only to be scored, with the split that it has
     valid_percent: float = 20.0
     seed: int = 0
     tolerance: Tolerance = field(default_factory=Tolerance)
+
+    @property
+    def draw(self) -> tuple[float, ...]:
+        return self.seed, self.valid_percent
 
 
 def read_sources(
@@ -52,6 +61,7 @@ def read_sources(
     """All the sources as one, after the `project` that they extend."""
     wanted = read_names(options.names, problems) if options.names else []
     is_joined = bool(project) or len(options.sources) > 1
+    earlier = list(project.items) if project else []
     whole, sides = project, splits.of_sources(options.sources)
     for source in options.sources:
         part = Collection(
@@ -70,12 +80,16 @@ def read_sources(
                 problem = "boxes and folders of classes cannot be joined"
                 raise refusal(source, problem, "make a project for each kind")
             _check_named(source, part, whole)
-            join(whole, part, wanted)
+            join(whole, part, wanted, options.fully_labelled or bool(sides))
             whole.settings = part.settings | whole.settings
     whole = whole or part
     if sides:
         splits.ensure_valid(whole)
-    splits.draw(whole, options.valid_percent, options.seed)
+    if options.is_for_training:
+        settled = {id(item) for item in earlier}
+        draw(whole, options.valid_percent, options.seed, settled, options.former_sides, listener)
+    for item in whole.part(None):
+        item.split = "train"
     _check_overlap(whole)
     if whole.task is CLASSIFICATION and whole.names:
         check_classes(whole, Location(options.sources[0]))
@@ -121,7 +135,7 @@ def _read_source(
     measured = _measure(collection, listener)
     normalize_boxes(measured, collection, options.sizes_from, options.keep_difficult)
     _check_lost(collection, Location(source))
-    _check_unlabelled(collection, Location(source))
+    _check_unlabelled(collection, Location(source), options.backgrounds)
     splits.settle(collection, side)
 
 
@@ -135,7 +149,7 @@ def check_split(collection: Collection, split: str, resolution: Resolution | Non
         cleaner.check_share(Location(f"{where} ({split})"), tolerance.bad)
     if split == "train" and not (any(map(len, dataset.boxes)) or problems.errors):
         fix = "export the data set with its boxes"
-        if any(item.difficult for item in items):
+        if any(item.difficult or item.record.ignored for item in items):
             fix = "all are marked as difficult or as crowds: pass --keep-difficult to use them"
         problems.error(where, "no training image has a box", fix)
     return dataset
@@ -249,7 +263,8 @@ def _check_lost(collection: Collection, where: Location) -> None:
         collection.problems.error(where, problem, fix)
 
 
-def _check_unlabelled(collection: Collection, where: Location) -> None:
+def _check_unlabelled(collection: Collection, where: Location, are_backgrounds: bool) -> None:
+    """An image with no label file may be full of objects, but Darknet's lists mean a background."""
     problems, limit, told = collection.problems, collection.tolerance.unlabelled, set[str]()
     for split in (None, "train", "valid", "test"):
         items = collection.part(split)
@@ -262,17 +277,25 @@ def _check_unlabelled(collection: Collection, where: Location) -> None:
             continue
         for item in (item for item in unlabelled if item.image not in told):
             told.add(item.image)
-            problem = "the image has no label file, and counts as background"
-            fix = "add one, empty if that is right"
-            problems.warn(Location(item.image), problem, fix, "unlabelled")
+            if item.is_listed and not are_backgrounds:
+                problem = "the image has no label file, and counts as background"
+                problems.warn(
+                    Location(item.image), problem, "add one, empty if that is right", "unlabelled"
+                )
+            elif not are_backgrounds:
+                problem = "the image has no label file, and is left out"
+                fix = "label it, or pass --backgrounds if such images show no object"
+                problems.warn(Location(item.image), problem, fix, "left-out")
         if too_many:
             fix = "add the labels, or raise --max-unlabelled"
             problems.error(where, f"{summary} have no label file", fix)
+    if not are_backgrounds:
+        collection.items = [item for item in collection.items if item.labelled or item.is_listed]
 
 
 def _check_overlap(collection: Collection) -> None:
     trained = {item.image for item in collection.part("train")}
     for item in collection.part("valid"):
         if item.image in trained:
-            problem = f"{item.image} is in both train and valid, which flatters the score"
+            problem = f"{item.image} is in both train and valid, so it cannot give a fair score"
             collection.problems.warn(item.where, problem, "keep it in one", "in-both")

@@ -1,20 +1,14 @@
-"""Which images train and which validate: as the data set says, or else by a seeded draw."""
+"""Which images train and which validate, as far as the data set says."""
 
-import collections
-import hashlib
-import json
 import os
 import re
 from collections.abc import Iterable, Sequence
 
-from yolojax.dataset.cleaning import is_visible
 from yolojax.dataset.paths import folded
-from yolojax.formats.classes import listed
-from yolojax.importers.collection import Collection, Item
+from yolojax.importers.collection import Collection
 from yolojax.importers.file_index import split_named, stem
 
 _LIST = re.compile(r"(\d+_)?(train(ing|val)?|val(id(ation)?)?|test(ing)?)(\d*|_list)\.txt", re.I)
-_FEW_NAMES = 10
 _OTHER_TASKS = {"segmentation", "layout", "action"}
 _VARIANT = re.compile(r"\.rf\.\w+$")
 
@@ -86,65 +80,3 @@ def ensure_valid(collection: Collection) -> None:
 def photo_of(image: str) -> str:
     """Roboflow's variants of one photo share this name."""
     return folded(_VARIANT.sub("", stem(image)))
-
-
-def draw(collection: Collection, percent: float, seed: int) -> None:
-    """Give a side to each item that has none. It follows from the image's name and the seed.
-
-    There are two exceptions: no class loses its last training box, and some image validates.
-    """
-    loose, groups = collection.part(None), collections.defaultdict(list)
-    for item, key in zip(loose, _keys(loose, collection.files.root), strict=True):
-        item.split = "train"
-        groups[key].append(item)
-    lots = {photo: _lot(photo, seed) for photo in groups}
-    left = _count(collection.part("train"))
-    lacks_valid = percent > 0 and not collection.part("valid")
-    held, exceptions = 0, []
-    for photo in sorted(groups, key=lots.__getitem__):
-        group = groups[photo]
-        is_due, taken = 100 * lots[photo] < percent, _count(group)
-        is_held = (is_due or lacks_valid) and all(left[label] > n for label, n in taken.items())
-        exceptions += [group[0].image] if is_held != is_due else []
-        if is_held:
-            left.subtract(taken)
-            held, lacks_valid = held + len(group), False
-            for item in group:
-                item.split = "valid"
-    if held:
-        collection.notes.append(f"Held out {held} of {len(loose)} images, with --seed {seed}")
-        collection.is_drawn = True
-    elif lacks_valid:
-        collection.notes.append("No image is held out, since training needs the boxes of each")
-    if held and exceptions:
-        collection.notes.append(
-            f"With so few examples, the side of {listed(exceptions)} depends on the other images;"
-            " add more with --add, which keeps it"
-        )
-
-
-def _keys(items: list[Item], root: str) -> list[str]:
-    """Their names; but their folders if those tell them apart, as with `case07/image.png`."""
-    names = [photo_of(item.image) for item in items]
-    folders = [os.path.dirname(item.image).removeprefix(root) for item in items]
-    return folders if len({*names}) < min(len({*folders}), _FEW_NAMES) else names
-
-
-def _lot(photo: str, seed: int) -> float:
-    """From 0 to 1. Each ten numbers in a row draw one lot from each tenth, so that numbered
-    images are held out in the very share that was asked for."""
-
-    def uniform(*parts: object) -> float:
-        digest = hashlib.sha256(json.dumps([seed, *parts]).encode()).digest()
-        return int.from_bytes(digest[:6]) / 2**48
-
-    numbered = re.fullmatch(r"(.*)([0-9])([^0-9]*)", photo, re.DOTALL)
-    if not numbered:
-        return uniform(photo)
-    before, last, after = numbered.groups()
-    order = sorted("0123456789", key=lambda digit: uniform(before, digit, after))
-    return (order.index(last) + uniform(photo)) / 10
-
-
-def _count(items: list[Item]) -> collections.Counter[float]:
-    return collections.Counter(row[0] for item in items for _, row in item.rows if is_visible(row))

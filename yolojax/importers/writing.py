@@ -7,13 +7,14 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from yolojax.dataset.cleaning import is_visible
 from yolojax.dataset.paths import folded
 from yolojax.diagnostics import refusal
 from yolojax.display.listener import Listener
+from yolojax.formats.label_records import key_of, label_line, write_records
 from yolojax.formats.labels import Row
 from yolojax.importers.class_folders import folder_name
 from yolojax.importers.collection import Collection, Item
@@ -82,14 +83,21 @@ class ProjectFiles:
                     path, "this is an input, and would be replaced", "choose another --out"
                 )
 
-    def write(self, collection: Collection, cfg: str, copy: bool, listener: Listener) -> None:
+    def write(
+        self,
+        collection: Collection,
+        cfg: str,
+        draw: tuple[float, ...],
+        copy: bool,
+        listener: Listener,
+    ) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.folder, prefix=DRAFT) as temporary:
             draft = _Draft(Path(temporary, "new"), self.folder, copy, listener)
             draft.folder.mkdir()
             draft.fill(collection)
             draft.write_lines(self.cfg_name, cfg.splitlines())
-            record = InitRecord([], collection.tolerance.exif, draft.images)
+            record = InitRecord([], collection.tolerance.exif, draft.images, draw)
             commit(Path(temporary), [path.name for path in self.outputs], record)
 
 
@@ -111,7 +119,8 @@ class _Draft:
                 if collection.task is CLASSIFICATION:
                     self._add_classes(split, items, collection.names)
                 else:
-                    self._add_list(split, items, [[row for _, row in item.rows] for item in items])
+                    rows = [[row for _, row in item.rows] for item in items]
+                    self._add_records(items, self._add_list(split, items, rows), split)
                 keys.append(split)
         valid = collection.part("valid")
         hard = [[row for row in item.difficult if is_visible(row)] for item in valid]
@@ -133,13 +142,24 @@ class _Draft:
         text = "".join(f"{line}\n" for line in lines)
         (self.folder / name).write_bytes(text.encode("utf-8", "surrogateescape"))
 
-    def _add_list(self, name: str, items: Sequence[Item], rows: Sequence[list[Row]]) -> None:
+    def _add_list(self, name: str, items: Sequence[Item], rows: Sequence[list[Row]]) -> list[Path]:
         """Darknet finds a label only by its image's path, so each image gets a path here."""
         inner = Path("obj", name)
         paths = [inner / each for each in _file_names(item.image for item in items)]
         self._add_images(name, items, paths)
         for path, own in zip(paths, rows, strict=True):
-            self.write_lines(path.with_suffix(".txt"), map(_label_line, own))
+            self.write_lines(path.with_suffix(".txt"), map(label_line, own))
+        return paths
+
+    def _add_records(self, items: Sequence[Item], paths: Sequence[Path], split: str) -> None:
+        """Only `valid` has a list of difficult boxes. Elsewhere they are regions to ignore."""
+        records = {}
+        for item, path in zip(items, paths, strict=True):
+            regions = (*item.record.ignored, *item.difficult * (split != "valid"))
+            record = replace(item.record, ignored=tuple(filter(is_visible, regions)))
+            records[key_of(path.with_suffix(".txt"))] = record.about(row for _, row in item.rows)
+        if any(records.values()):
+            write_records(self.folder / paths[0].parent, records)
 
     def _add_classes(self, name: str, items: Sequence[Item], classes: Sequence[str]) -> None:
         """Each image lies in the folder of its class, and keeps its name if it can."""
@@ -176,10 +196,6 @@ class _Draft:
                 self.listener.note(f"Links cannot be made in {self.home}, so images are copied")
                 self.copy = True
         shutil.copyfile(image, path)
-
-
-def _label_line(row: Row) -> str:
-    return " ".join([f"{row[0]:.0f}", *(f"{value:.6f}" for value in row[1:])])
 
 
 def _file_names(images: Iterable[str]) -> list[str]:

@@ -15,7 +15,7 @@ from yolojax.media.fast_decoding import decode
 from yolojax.media.images import ImageError, Pixels, read_image, to_grey
 from yolojax.metrics.accumulator import APAccumulator, Tables
 from yolojax.metrics.accuracy import AccuracyAccumulator, AnyScore
-from yolojax.metrics.darknet_map import MapSettings, ScoredImage
+from yolojax.metrics.darknet_map import MapSettings, Score, ScoredImage, within_record
 from yolojax.spec.network import Network
 from yolojax.tasks import task_of
 
@@ -65,7 +65,10 @@ class Evaluator:
         if 100 * lost > self.most_lost_percent * len(self.valid):
             problem = f"{lost} of {len(self.valid)} images have become unreadable"
             raise refusal(self.valid.source, problem, "restore them or reconnect the drive")
-        score = replace(accumulator.score(self._exchange)[0], names=self.names)
+        score, is_flattered = accumulator.score(self._exchange)[0], self.valid.is_trained_on
+        score = replace(score, names=self.names, on_training_images=is_flattered)
+        if isinstance(score, Score):
+            score = replace(score, unscored=self.valid.unlabelled_classes())
         return self._completed(score, shares)
 
     def _place(self) -> tuple[int, range]:
@@ -116,13 +119,17 @@ class Evaluator:
             truths = self.valid.boxes[index]
             excused = hard.get(self.valid.positions[index], truths[:0])
             matches = task.match(found, truths, excused, self.settings.iou_thresh)
-            accumulator.add(matches, truths)
             images += 1
             terms += own_terms
             window = network.resolution.window(size)
             tile = window if window != size else None
+            record = self.valid.record(index)
+            image = ScoredImage(index, size, found, truths, excused, matches, tile, record)
+            if record.unlabelled or record.ignored:
+                image = within_record(image, self.settings.iou_thresh)
+            accumulator.add(image.matches, image.truths)
             for observe in observers:
-                observe(ScoredImage(index, size, found, truths, excused, matches, tile))
+                observe(image)
         return {
             "images": np.array(images),
             "windows": np.array(len(terms)),

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from yolojax.display.listener import Listener
 from yolojax.formats import kinds, uncertain_images
 from yolojax.formats.classes import are_numbered, listed, places_among
 from yolojax.formats.datafile import read_names
+from yolojax.formats.label_records import LabelRecord, key_of, read_records, write_records
 from yolojax.formats.outputs import move_aside, write_text
 from yolojax.importers.existing_labels import classes_near, described_near
 from yolojax.inference.result_files import label_text
@@ -46,11 +47,18 @@ class Labeller:
     """`check` comes before any detection, and `close` after the last."""
 
     def __init__(
-        self, names: Sequence[str], thresh: float, overwrite: bool, listener: Listener
+        self,
+        names: Sequence[str],
+        wanted: Container[int] | None,
+        thresh: float,
+        overwrite: bool,
+        listener: Listener,
     ) -> None:
         self._names, self._thresh, self._overwrite = names, thresh, overwrite
         self._listener, self._finder = listener, LabelFinder(Problems())
         self._classes: dict[Path, list[str]] = {}  # by folder of labels
+        self._records: dict[Path, dict[str, LabelRecord]] = {}
+        self._wanted = wanted
         self._described = functools.cache(described_near)
         self._owners: dict[Path, str] = {}
         self._doubts: dict[Path, dict[str, str]] = {}  # by folder, with "" for a sure image
@@ -64,6 +72,7 @@ class Labeller:
         ):
             with problems.collecting():
                 self._classes[folder] = self._classes_of(folder)
+                self._records[folder] = read_records(folder)
 
     def _classes_of(self, folder: Path) -> list[str]:
         """Only the folder's own `classes.txt` grows, as it does under a labelling tool."""
@@ -101,6 +110,15 @@ class Labeller:
         self._doubtful += [f"{image}: {doubt}"] if doubt else []
         self._backgrounds += not (text or doubt)
         if text or not doubt:
+            known = {
+                place
+                for label, place in enumerate(places)
+                if self._wanted is None or label in self._wanted
+            }
+            unlabelled = frozenset(range(len(self._classes[path.parent]))).difference(known)
+            rows = (list(map(float, line.split())) for line in text.splitlines())
+            record = LabelRecord(unlabelled, by_model=True).about(rows)
+            self._records[path.parent][key_of(path)] = record
             write_text(path, text, kinds.PLAIN)
         elif path.is_file() and not path.read_bytes().strip():
             move_aside(path)  # it would pass for a background
@@ -112,6 +130,7 @@ class Labeller:
                 folder, {image: why for image, why in reasons.items() if why}
             )
             self._write_names(folder / NAMES_FILE)
+            write_records(folder, self._records[folder])
         note = self._listener.note
         if self._kept:
             note(f"Kept {self._kept} existing label files; --overwrite-labels replaces them")

@@ -5,7 +5,7 @@ JAX starts only when an engine is first asked for, and an exported model never n
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from yolojax.dataset.dataset import Dataset
@@ -17,7 +17,8 @@ from yolojax.inference.predictor import Engine, Predictor
 from yolojax.metrics.darknet_map import NMS_THRESHOLD, SCORE_THRESHOLD, MapSettings
 from yolojax.onnx.engine import OnnxEngine
 from yolojax.onnx.metadata import OnnxModel
-from yolojax.project.data import Split, read_scoring_sets
+from yolojax.project.data import Data, Split, read_scoring_sets
+from yolojax.project.held_out import held_out, trained_among
 from yolojax.project.learned_classes import warn_of_change
 from yolojax.project.model import ModelFiles, read_inputs, read_trained
 from yolojax.project.sources import Reading, Sources
@@ -136,4 +137,14 @@ def load_for_scoring(
     images, difficult = read_scoring_sets(data, files.cfg if files else None, reading, split)
     model = load_model(files, reading, start)
     assert images
-    return model, (images, difficult)
+    return model, (images_to_score(images, split, sources.weights, data, reading), difficult)
+
+
+def images_to_score(
+    images: Dataset, split: Split, weights: str | None, data: Data | None, reading: Reading
+) -> Dataset:
+    """Whoever asks for the training list gets all of it."""
+    is_trained = trained_among(images, weights, data)
+    if split == "train":
+        return replace(images, is_trained_on=any(is_trained))
+    return held_out(images, is_trained, reading.listener)

@@ -13,6 +13,7 @@ import numpy as np
 from yolojax.dataset import box_transforms
 from yolojax.dataset.box_transforms import (
     AFTER_CUT,
+    BoxTable,
     Crops,
     Moving,
     into_crops,
@@ -20,6 +21,7 @@ from yolojax.dataset.box_transforms import (
     padded,
 )
 from yolojax.dataset.dataset import Dataset
+from yolojax.dataset.gaps import gap_rows, most_gaps
 from yolojax.dataset.sampling import ImageSampler, Request, SamplingPolicy, WholeImageSampler
 from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
@@ -60,7 +62,15 @@ class Choices(NamedTuple):
 
 def truth_capacity(network: Network, dataset: Dataset) -> int:
     """The rows of truths that each image of a batch has room for."""
+    return _box_capacity(network, dataset) + _gap_capacity(network, dataset)
+
+
+def _box_capacity(network: Network, dataset: Dataset) -> int:
     return network.sampling.capacity(max(1, statistics_of(network, dataset).most_in_a_sample))
+
+
+def _gap_capacity(network: Network, dataset: Dataset) -> int:
+    return network.graph.label_gaps and network.augmentation.panes * most_gaps(dataset)
 
 
 class BatchPlanner:
@@ -74,7 +84,10 @@ class BatchPlanner:
         sizes: np.ndarray,
         seed: int,
     ) -> None:
-        self.network, self.capacity = network, truth_capacity(network, dataset)
+        self.network, self.capacity = network, _box_capacity(network, dataset)
+        self._gap_capacity = _gap_capacity(network, dataset)
+        if self._gap_capacity:
+            self._gaps = BoxTable([gap_rows(dataset.record(n)) for n in range(len(dataset))])
         self._policy, self._seed = policy, seed
         self.sampler: ImageSampler
         if network.tiling.size:
@@ -137,7 +150,16 @@ class BatchPlanner:
         noise = (seeds[..., 1] | 1) * ((draws["noisy"] < 0.5) & (settings.gaussian_noise > 0))
         colours = self._colours(draws)
         panes = Panes(scene.image, crops.margins, flip, *colours, blur, spared, noise, shift)
-        return panes, cut, padded(*scene.taught(boxes, crops, frames), len(cut), self.capacity)
+        truths = padded(*scene.taught(boxes, crops, frames), len(cut), self.capacity)
+        if self._gap_capacity:
+            gaps = self._gaps.shuffled(scene.image.ravel(), seeds[..., 0].ravel())
+            gaps = into_crops(gaps, crops, extent)
+            if settings.mosaic:
+                gaps = into_mosaics(gaps, mixed, cut, shift, extent, bounded=True)
+            columns = gaps.columns() * np.array([1, 1, 1, -1, 1], np.float32)[:, None]
+            rows = padded(columns, gaps.pane // settings.panes, len(cut), self._gap_capacity)
+            truths = np.concatenate([truths, rows], 1)
+        return panes, cut, truths
 
     def _draws(self, iteration: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each pane's uniform draws, and whether each sample is mixed."""

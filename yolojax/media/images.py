@@ -1,6 +1,7 @@
 """Decoding images by their content, the same way for training, scoring and detection."""
 
 import contextlib
+import hashlib
 import io
 import os
 from collections.abc import Iterator
@@ -262,3 +263,17 @@ def completed(path: str) -> bytes | None:
     corner = first.convert("L").getpixel((first.width - 1, first.height - 1))
     is_filled = corner == _FILLER and b"\xff\xdd\x00\x04" in content  # past a restart marker
     return content + _END if first.tobytes() == second.tobytes() and not is_filled else None
+
+
+def content_digest(path: str) -> str:
+    """Tells copies of a file from other files. Empty if it cannot be read.
+
+    In a JPEG or a PNG, any change moves all the bytes after it, so the end stands for the whole.
+    """
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        length = os.fstat(file.fileno()).st_size
+        is_packed = file.read(4).startswith((b"\xff\xd8", b"\x89PNG"))
+        start = file.read(4096)
+        file.seek(max(length - 2**15, 0) if is_packed else 0)
+        return hashlib.sha256(b"%d" % length + start + file.read()).hexdigest()[:16]
+    return ""

@@ -3,7 +3,6 @@
 import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -47,15 +46,15 @@ class Accuracy:
         confusion: The number of images for each pair of a true class and a first choice.
         loss: The validation loss, which is measured only during training.
         names: The name of each class.
+        on_training_images: Whether the model has learned from these very images.
     """
-
-    measure: ClassVar[Measure] = TOP1
 
     top: int
     tallies: list[ClassTally]
     confusion: collections.Counter[tuple[int, int]]
     loss: float | None = None
     names: Sequence[str] = ()
+    on_training_images: bool = False
 
     @property
     def images(self) -> int:
@@ -71,6 +70,10 @@ class Accuracy:
     def topk(self) -> float:
         """The share whose class is among the first `top`."""
         return sum(tally.within for tally in self.tallies) / max(self.images, 1)
+
+    @property
+    def measure(self) -> Measure:
+        return TOP1.on(self.on_training_images)
 
     @property
     def headline(self) -> float:
@@ -98,7 +101,7 @@ class Accuracy:
         return totals | {"classes": classes, "confusion": confusion}
 
     def __repr__(self) -> str:
-        first = f"{TOP1.title} {self.top1:.4f}, on {self.images:,} images"
+        first = f"{self.measure.title} {self.top1:.4f}, on {self.images:,} images"
         return summary(first, self.names, self.class_table())
 
     def lines(self) -> Iterator[str]:

@@ -86,7 +86,7 @@ class Difference(NamedTuple):
 
 
 def differences(
-    first: MatchRecord, second: MatchRecord, classes: int, seed: int = 0
+    first: MatchRecord, second: MatchRecord, classes: int, unscored: int = 0, seed: int = 0
 ) -> tuple[Difference, dict[int, Difference]]:
     """In mAP, and in the AP of each class that has truths, over the images that both have scored.
 
@@ -100,7 +100,7 @@ def differences(
     each = {int(n): _difference(a[:, n], b[:, n], len(seen[n])) for n in present}
     # As in Darknet's mAP, a class with no truths counts as 0. One that a draw misses is left out.
     drawn = np.maximum((~np.isnan(a)).sum(1), 1)
-    a, b = (np.nansum(ap, 1) / drawn * len(present) / classes for ap in (a, b))
+    a, b = (np.nansum(ap, 1) / drawn * len(present) / max(classes - unscored, 1) for ap in (a, b))
     return _difference(a, b, len(set().union(*seen))), each
 
 

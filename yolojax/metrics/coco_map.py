@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolojax.dataset.chunks import Track
+from yolojax.formats.label_records import ANY_CLASS
 from yolojax.metrics.accumulator import APAccumulator
 from yolojax.metrics.darknet_map import MATCH, MapSettings, ScoredImage, precision_by_recall
 from yolojax.metrics.nms import edges_of, overlaps, ranks_within
@@ -48,11 +49,17 @@ class CocoScorer:
     def observe(self, image: ScoredImage) -> None:
         """Detections are clipped to the image, as in Darknet's results. A difficult box becomes a
         crowd, the one kind of region that COCO's rules pass over."""
-        labelled = np.concatenate([image.truths, image.difficult])
+        boxes, labels, scores = image.unfiltered or image.found
+        regions = [
+            (each, *box)
+            for label, *box in image.record.ignored
+            for each in (np.unique(labels) if label == ANY_CLASS else [label])
+        ]
+        labelled = np.concatenate([image.truths, image.difficult, np.reshape(regions, (-1, 5))])
         truths = _rows(image, labelled[:, 0], edges_of(labelled[:, 1:]))
         truths["crowd"][len(image.truths) :] = True
-        boxes, labels, scores = image.found
         kept = (ranks_within(labels) < MOST_DETECTIONS * image.tiles) & np.isfinite(boxes).all(1)
+        kept &= ~np.isin(labels, list(image.record.unlabelled))
         found = _rows(image, labels[kept], edges_of(boxes[kept]).clip(0, 1))
         found["score"] = scores[kept]
         is_candidate = _could_match(found, truths)

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from yolojax.formats.label_records import ANY_CLASS, LabelRecord
 from yolojax.metrics.measures import MAP, Measure, Table, summary
-from yolojax.metrics.nms import ScoredBoxes, best_overlaps
+from yolojax.metrics.nms import ScoredBoxes, best_overlaps, edges_of, selected
 from yolojax.spec.settings import Size
 
 SCORE_THRESHOLD = 0.005
@@ -55,10 +56,10 @@ class Score:
         average_iou: Of the detections above `thresh`, where a wrong one counts as 0.
         loss: The validation loss, which is measured only during training.
         names: The name of each class.
+        on_training_images: Whether the model has learned from these very images.
         coco: COCO's `ap`, `ap50`, `ap75`, `ap_small`, `ap_medium` and `ap_large`, if asked for.
+        unscored: The classes that none of the images is labelled for.
     """
-
-    measure: ClassVar[Measure] = MAP
 
     settings: MapSettings
     detections: int
@@ -68,11 +69,13 @@ class Score:
     loss: float | None = None
     names: Sequence[str] = ()
     coco: Any = None
+    on_training_images: bool = False
+    unscored: frozenset[int] = frozenset()
 
     @property
     def map(self) -> float:
-        """The mean of `ap`. A class with no truths counts as 0."""
-        return sum(self.ap) / len(self.ap)
+        """The mean of `ap`. A class with no truths counts as 0, unless it is `unscored`."""
+        return sum(self.ap) / max(len(self.ap) - len(self.unscored), 1)
 
     @property
     def total(self) -> Tally:
@@ -80,6 +83,10 @@ class Score:
         return Tally(
             *(sum(getattr(t, name) for t in self.tallies) for name in ("truths", "tp", "fp"))
         )
+
+    @property
+    def measure(self) -> Measure:
+        return MAP.on(self.on_training_images)
 
     @property
     def headline(self) -> float:
@@ -107,7 +114,8 @@ class Score:
         return content | ({"coco": self.coco._asdict()} if self.coco else {})
 
     def __repr__(self) -> str:
-        first = f"mAP@{self.settings.iou_thresh:.2f} {self.map:.4f}, on {self.total.truths:,} boxes"
+        first = f"{self.measure.title}@{self.settings.iou_thresh:.2f} {self.map:.4f}"
+        first += f", on {self.total.truths:,} boxes"
         return summary(first, self.names, self.class_table())
 
     def lines(self) -> Iterator[str]:
@@ -153,6 +161,8 @@ class ScoredImage(NamedTuple):
     difficult: np.ndarray
     matches: np.ndarray
     window: Size | None = None  # how much of it one input showed, if that is not all
+    record: LabelRecord = LabelRecord()
+    unfiltered: ScoredBoxes | None = None  # with the detections that the `record` says not to judge
 
     @property
     def tiles(self) -> int:
@@ -207,3 +217,22 @@ def average_precision(precisions: np.ndarray, truths: int, points: int) -> float
 def _envelope(precisions: np.ndarray) -> np.ndarray:
     """The best precision at each recall or any higher."""
     return np.maximum.accumulate(precisions[::-1])[::-1]
+
+
+def within_record(image: ScoredImage, iou_thresh: float) -> ScoredImage:
+    """Without the classes that it was not labelled for, or what is found in a region to ignore.
+
+    As for COCO's crowds, a detection lies in a region if it is no hit and enough of it is inside.
+    """
+    (boxes, labels, _), unlabelled = image.found, list(image.record.unlabelled)
+    kept = ~np.isin(labels, unlabelled)
+    edges = edges_of(boxes).clip(0, 1)
+    areas = (edges[:, 2:] - edges[:, :2]).prod(1)
+    for label, *box in image.record.ignored:
+        (region,) = edges_of(np.array([box]))
+        sides = np.minimum(edges[:, 2:], region[2:]) - np.maximum(edges[:, :2], region[:2])
+        is_inside = (sides.clip(0).prod(1) >= iou_thresh * areas) & (areas > 0)
+        kept &= image.matches["hit"] | ~(is_inside & ((labels == label) | (label == ANY_CLASS)))
+    truths = image.truths[~np.isin(image.truths[:, 0], unlabelled)]
+    found, matches = selected(image.found, kept), image.matches[kept]
+    return image._replace(found=found, truths=truths, matches=matches, unfiltered=image.found)

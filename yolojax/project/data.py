@@ -1,12 +1,13 @@
 """A project's data: its classes, and the images and labels of each split."""
 
+import itertools
 import os
 from dataclasses import dataclass
 from typing import Literal
 
 from yolojax.cfg.build import Cfg
 from yolojax.dataset.dataset import Dataset, Scanner, Tolerance, is_clutter
-from yolojax.dataset.paths import locate
+from yolojax.dataset.paths import Locator, locate
 from yolojax.diagnostics import Location, Problems
 from yolojax.formats.classes import numbered
 from yolojax.formats.datafile import DataFile
@@ -68,7 +69,7 @@ def read_scoring_sets(
 ) -> tuple[Dataset | None, Dataset | None]:
     """A split, and its difficult boxes. As in Darknet, `train` can stand in for `valid`."""
     if split == "valid" and data.file and not data.has("valid") and data.has("train"):
-        problem = f"there is no valid key, so {data.task.measure.name} measures the training images"
+        problem = "there is no valid key, so the training list is scored"
         fix = "add valid = a list of held-out images"
         reading.problems.warn(Location(data.file.path), problem, fix)
         split = "train"
@@ -80,11 +81,14 @@ def read_scoring_sets(
 
 def check_overlap(train: Dataset, valid: Dataset, problems: Problems) -> None:
     trained = set(map(_identity, train.images))
-    for image, position in zip(valid.images, valid.positions, strict=True):
-        if _identity(image) in trained:
-            problem = f"{image} is in both train and valid, which flatters the score"
-            where = Location(valid.source, position if os.path.isfile(valid.source) else None)
-            problems.warn(where, problem, "keep it in one", "in-both")
+    is_both = [_identity(image) in trained for image in valid.images]
+    outcome = "its score flatters the model" if all(is_both) else "it is left out of the score"
+    for image, position in itertools.compress(
+        zip(valid.images, valid.positions, strict=True), is_both
+    ):
+        problem = f"{image} is in both train and valid, so {outcome}"
+        where = Location(valid.source, position if os.path.isfile(valid.source) else None)
+        problems.warn(where, problem, "keep it in one", "in-both")
 
 
 def count_training_images(data: Data) -> int:
@@ -94,6 +98,17 @@ def count_training_images(data: Data) -> int:
         if path:
             return sum(not is_clutter(entry) for entry in data.task.list_entries(path))
     return 0
+
+
+def training_paths(data: Data) -> list[str]:
+    """Likewise."""
+    with Problems().collecting():
+        if data.file and (path := locate(data.file, "train", Problems())):
+            found = map(
+                Locator([path, data.file.path], Problems()).find, data.task.list_entries(path)
+            )
+            return list(filter(None, found))
+    return []
 
 
 def _identity(image: str) -> str:

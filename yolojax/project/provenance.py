@@ -30,6 +30,7 @@ class Provenance:
     cfg: Path | None = None
     names: Path | None = None
     published: str | None = None  # the name that they were published under
+    trained: Path | None = None  # the list of the images that they learned from
 
     @classmethod
     def of(cls, weights: str | None) -> "Provenance":
@@ -42,7 +43,11 @@ class Provenance:
         files = [path if path.is_file() else None for path in (run.effective_cfg, run.names)]
         if any(files):
             own = _readable(files[0]) if is_fingerprint(revision) else None
-            return cls() if own and mismatches(revision, own) else cls(files[0], files[1])
+            return (
+                cls()
+                if own and mismatches(revision, own)
+                else cls(files[0], files[1], trained=run.trained)
+            )
         if name in PUBLISHED and not is_fingerprint(revision) and _has_published_length(weights):
             return cls(FOLDER / f"{PUBLISHED[name].cfg}.cfg", None, name)
         return cls()

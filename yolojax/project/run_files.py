@@ -20,6 +20,7 @@ from yolojax.formats.datafile import DataFile
 _ENDINGS = (
     r"(\d+|last|best|final|ema)\.weights|checkpoint(\.previous)?\.npz"
     r"|effective\.cfg|classes\.names|page\.html|metrics\.jsonl|chart\.png|tensorboard"
+    r"|trained\.json"
 )
 _STAYED = ".stayed"  # ends the name of an empty file: the original of this copy is still in place
 _MOUNT_POINTS = re.compile(r"/(content/g?drive|mydrive|(mnt|media|Volumes)/[^/]+)(?=/|$)")
@@ -92,6 +93,10 @@ class RunFiles:
     @property
     def names(self) -> Path:
         return self.path("classes.names")
+
+    @property
+    def trained(self) -> Path:
+        return self.path("trained.json")
 
     @property
     def page(self) -> Path:

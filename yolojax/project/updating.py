@@ -4,6 +4,7 @@ The new files are made in a folder of their own, and one rename makes that the p
 Moving them into place can be repeated, so whichever command comes next finishes it.
 """
 
+import collections
 import contextlib
 import hashlib
 import json
@@ -31,6 +32,7 @@ class InitRecord:
     digests: list[str] = field(default_factory=list)
     exif: bool = True
     images: dict[str, tuple[str, str]] = field(default_factory=dict)
+    draw: tuple[float, ...] = (0, 20)
 
     @classmethod
     def read(cls, folder: Path) -> "InitRecord":
@@ -38,8 +40,16 @@ class InitRecord:
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
             stored = json.loads((folder / MARK).read_bytes())
             images = {name: (str(a), str(b)) for name, (a, b) in stored.get("images", {}).items()}
-            return cls(list(stored["digests"]), stored.get("exif") is not False, images)
+            draw = tuple(stored.get("draw", cls.draw))
+            return cls(list(stored["digests"]), stored.get("exif") is not False, images, draw)
         return cls()
+
+    def sides(self) -> dict[str, str]:
+        """By the digest of each image, unless it has copies on several."""
+        found = collections.defaultdict(set)
+        for path, (digest, _) in self.images.items():
+            found[digest] |= {path.partition("/")[0]} - {"difficult"}
+        return {digest: sides.pop() for digest, sides in found.items() if len(sides) == 1}
 
     def write(self, folder: Path) -> None:
         write_json(folder / MARK, {"version": VERSION, **asdict(self)}, kinds.INIT_RECORD)

@@ -38,7 +38,9 @@ class ClassComparison(Comparison):
         differences = accuracy_differences(np.array([a.true for a, _ in pairs]), *right.T)
         changes = [(a, b) for a, b in pairs if a.is_right != b.is_right]
         changes.sort(key=lambda pair: -abs(pair[0].true_score - pair[1].true_score))
-        return cls(weights, TOP1.name, dataset, names, *differences, changes)
+        return cls(
+            weights, TOP1.on(dataset.is_trained_on).name, dataset, names, *differences, changes
+        )
 
     def settings(self) -> dict[str, object]:
         return {"measure": TOP1.key}

@@ -105,7 +105,7 @@ def write_class_report(
     wrong, (headings, cells) = len(answers.worst()), score.class_table()
     tallies = score.tallies
     order = sorted(range(len(names)), key=lambda n: (not tallies[n].images, tallies[n].top1))
-    tiles = {"Top-1 accuracy": score.top1, f"Top-{score.top} accuracy": score.topk}
+    tiles = {score.measure.title: score.top1, f"Top-{score.top} accuracy": score.topk}
     content = page(
         f"{title}: yolojax report",
         tag("h1", title),

@@ -12,6 +12,7 @@ from yolojax.display.page import Html, section, tag
 from yolojax.media.images import Pixels
 from yolojax.metrics import bootstrap
 from yolojax.metrics.darknet_map import MapSettings, Score, ScoredImage
+from yolojax.metrics.measures import MAP
 from yolojax.metrics.nms import selected
 from yolojax.report import pictures
 from yolojax.report.differences import MOST_SHOWN, PICTURE_BYTES, Comparison, Direction, heading
@@ -80,8 +81,13 @@ class DetectorComparison(Comparison):
         both = sorted(first.verdicts.keys() & second.verdicts.keys())
         changes = (Change(first.verdicts[number], second.verdicts[number]) for number in both)
         changed = sorted((each for each in changes if each.gain), key=lambda each: -abs(each.gain))
-        differences = bootstrap.differences(first.record, second.record, len(names))
-        weights, measure = (first.weights, second.weights), f"mAP@{first.settings.iou_thresh:.2f}"
+        differences = bootstrap.differences(
+            first.record, second.record, len(names), len(dataset.unlabelled_classes())
+        )
+        weights, measure = (
+            (first.weights, second.weights),
+            f"{MAP.on(dataset.is_trained_on).name}@{first.settings.iou_thresh:.2f}",
+        )
         return cls(weights, measure, dataset, names, *differences, first, second, changed)
 
     def settings(self) -> dict[str, object]:

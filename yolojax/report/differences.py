@@ -1,6 +1,7 @@
 """How two models differ on the same images: as a table, as JSON and as a page."""
 
 import abc
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +16,11 @@ from yolojax.formats.outputs import write_json, write_text
 from yolojax.formats.tables import aligned
 from yolojax.metrics import bootstrap
 from yolojax.metrics.bootstrap import Difference
+from yolojax.metrics.measures import ON_TRAINING
 
 JSON_VERSION = 1
 MOST_SHOWN, PICTURE_BYTES = 18, 1_800_000  # of each direction
+_FOUND = 0.05  # the least AP that is no accident
 
 Direction = Literal["worse", "better"]
 
@@ -87,13 +90,13 @@ class Comparison(abc.ABC):
 
     def _without_unknown_classes(self) -> str:
         """A class that one model has never learned can outweigh all the others."""
-        unknown = [i for i, d in self.classes.items() if bool(d.first) != bool(d.second)]
-        if not (
-            unknown and (rest := [d.value for i, d in self.classes.items() if i not in unknown])
-        ):
+        pairs = {label: sorted((d.first, d.second)) for label, d in self.classes.items()}
+        unknown = [label for label, (low, high) in pairs.items() if not low and high > _FOUND]
+        rest = [d.value for i, d in self.classes.items() if i not in unknown]
+        if not (unknown and rest):
             return ""
         return (
-            f" Without {listed([self.names[i] for i in unknown])}, which one of the models never"
+            f" Without {listed([self.names[i] for i in unknown])}, which only one of the models"
             f" finds, the classes change by {sum(rest) / len(rest):+.4f} on average."
         )
 
@@ -107,6 +110,8 @@ class Comparison(abc.ABC):
             **entry(self.overall),
             **self.settings(),
             "weights": self.weights,
+            ON_TRAINING: self.dataset.is_trained_on,
+            "left_out": self.dataset.left_out,
             "classes": [
                 {"id": i, "name": self.names[i], **entry(d)} for i, d in self.classes.items()
             ],
@@ -116,23 +121,26 @@ class Comparison(abc.ABC):
 
     def write_page(self, path: Path, listener: Listener) -> None:
         overall, (headings, *rows) = self.overall, self.rows()
+        first, second, source = map(os.path.abspath, (*self.weights, self.dataset.source))
         origin = (
-            f"A is {self.weights[0]}, and B is {self.weights[1]}. Both were scored on the"
-            f" {len(self.dataset):,} images of {self.dataset.source}."
+            f"A is {first}, and B is {second}. Both were scored on the"
+            f" {len(self.dataset):,} images of {source}."
         )
         tiles = [
             (f"{self.measure} of A", f"{overall.first:.4f}"),
             (f"{self.measure} of B", f"{overall.second:.4f}"),
             ("B - A", f"{overall.value:+.4f}"),
         ]
+        directions: list[Direction] = (
+            ["better", "worse"] if overall.low > 0 else ["worse", "better"]
+        )
         content = page(
             "yolojax compare",
             tag("h1", "Did it get better?"),
             tag("p", origin, class_="note"),
             figures(tiles),
             section("Result", self.conclusion(), table(headings, rows), id="result"),
-            self.gallery("worse", listener),
-            self.gallery("better", listener),
+            *(self.gallery(direction, listener) for direction in directions),
             style=asset("yolojax.report", "pictures.css") + self.style,
             script=asset("yolojax.report", "pictures.js"),
         )

@@ -8,6 +8,7 @@ from yolojax.display.page import Html, asset, figures, join, page, section, tabl
 from yolojax.display.svg_chart import Axis, Colour, Series, chart
 from yolojax.formats.classes import listed
 from yolojax.metrics.coco_map import CocoScore, coco_figures
+from yolojax.metrics.measures import MAP
 from yolojax.report import matrix
 from yolojax.report.pictures import key
 from yolojax.report.review import RECALLS, THRESHOLDS, Findings, Review
@@ -47,7 +48,7 @@ def report_page(
         _views({None: figures(coco_figures(coco))}) if coco else "",
         tag("div", *_curves(review, views, names), class_="columns"),
         tag("div", _confusion(review, names), _class_table(review, names), class_="columns wide"),
-        _gallery(views, pictures),
+        _gallery(views, pictures, settings.thresh),
         issues,
         style=asset("yolojax.report", "pictures.css") + asset("yolojax.report", "report.css"),
         script=asset("yolojax.report", "pictures.js") + asset("yolojax.report", "report.js"),
@@ -67,19 +68,23 @@ def _views(parts: Mapping[int | None, Html]) -> Html:
 
 def _figures(review: Review, label: int | None, findings: Findings) -> Html:
     tally, best, settings = findings.tally, findings.best(), review.settings
-    measure, at = "mAP" if label is None else "AP", f"at {settings.thresh:g}"
+    measure, at = (
+        review.measure.title.replace("mAP", "mAP" if label is None else "AP"),
+        f"at {settings.thresh:g}",
+    )
+    measure = f"Darknet {measure}" if review.measure == MAP else measure
     at_best = findings.at(best[0]) if best else None
     return figures(
         [
-            (f"Darknet {measure}@{settings.iou_thresh:.2f}", f"{findings.ap:.4f}"),
+            (f"{measure}@{settings.iou_thresh:.2f}", f"{findings.ap:.4f}"),
             ("Best threshold", f"{best[0]:.2f}" if best else "none"),
             ("Precision at best", f"{at_best.precision:.3f}" if at_best else "none"),
             ("Recall at best", f"{at_best.recall:.3f}" if at_best else "none"),
             (f"F1 {at}", f"{tally.f1:.3f}"),
             (f"Precision {at}", f"{tally.precision:.3f}"),
             (f"Recall {at}", f"{tally.recall:.3f}"),
-            ("Misses", f"{tally.truths - tally.tp:,}"),
-            ("False alarms", f"{tally.fp:,}"),
+            (f"Misses {at}", f"{tally.truths - tally.tp:,}"),
+            (f"False alarms {at}", f"{tally.fp:,}"),
         ]
     )
 
@@ -180,10 +185,8 @@ def _class_table(review: Review, names: Sequence[str]) -> Html:
     ]
     headings = "Class", "AP", "Boxes", "Misses", "False alarms", "Best thresh"
     parts = [table(headings, rows, id="with-boxes")] if rows else []
-    if len(rows) < len(names):
-        parts.append(
-            tag("h3", f"With no boxes: {len(names) - len(rows)}, each counted as 0 in mAP")
-        )
+    if boxless := len(names) - len(rows) - len(review.unscored):
+        parts.append(tag("h3", f"With no boxes: {boxless}, each counted as 0 in mAP"))
     alarms = [
         (tag("button", names[label], value=label), f"{each.tally.fp:,}")
         for label, each in ranked
@@ -191,14 +194,22 @@ def _class_table(review: Review, names: Sequence[str]) -> Html:
     ]
     if alarms:
         parts.append(table(("Class", "False alarms"), alarms, id="without-boxes"))
-    absent = [name for label, name in enumerate(names) if label not in review.classes]
+    shown = review.unscored | review.classes.keys()
+    absent = [name for label, name in enumerate(names) if label not in shown]
     if absent:
         parts.append(tag("p", f"Never detected either: {listed(absent)}.", class_="note"))
-    explanation = "Choose one to see it alone, or a heading to sort by it."
+    if unscored := [names[label] for label in sorted(review.unscored)]:
+        parts.append(tag("p", f"No image is labelled for: {listed(unscored)}.", class_="note"))
+    explanation = (
+        f"Misses and false alarms are counted at {review.settings.thresh:g}."
+        " Choose a class to see it alone, or a heading to sort by it."
+    )
     return section("Classes", explanation, tag("div", *parts, class_="lists"), id="classes")
 
 
-def _gallery(views: Mapping[int | None, Findings], pictures: Mapping[int, Html]) -> Html:
+def _gallery(
+    views: Mapping[int | None, Findings], pictures: Mapping[int, Html], thresh: float
+) -> Html:
     """Each picture is stored once. A view lists its own, as [place, misses, false alarms]."""
     places = {number: place for place, number in enumerate(pictures)}
     lists = {
@@ -221,7 +232,8 @@ def _gallery(views: Mapping[int | None, Findings], pictures: Mapping[int, Html])
     }
     return section(
         "Worst images",
-        "Those with the most misses and false alarms. Click one to enlarge it, with every name.",
+        f"Those with the most misses and false alarms at {thresh:g}."
+        " Click one to enlarge it, with every name.",
         key(),
         _views(excuses),
         tag(

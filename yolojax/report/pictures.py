@@ -136,6 +136,7 @@ def moved(boxes: Iterable[Box], start: np.ndarray, extent: np.ndarray) -> list[B
 
 def path_text(path: str) -> Html:
     """One click selects all of it."""
+    path = os.path.abspath(path)
     name = os.path.basename(path)
     return tag("code", path.removesuffix(name), tag("b", name), class_="path")
 

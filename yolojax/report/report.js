@@ -35,6 +35,8 @@ function show(key) {
     return picture;
   }));
   filter(document.querySelectorAll("#suspects figure"), key);
+  document.getElementById("no-suspects")?.toggleAttribute(
+    "hidden", Boolean(document.querySelector("#suspects figure:not([hidden])")));
   slider.value = tallies[key].best;
   readOff();
 }

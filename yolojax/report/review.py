@@ -15,6 +15,7 @@ from yolojax.metrics.darknet_map import (
     Tally,
     precision_by_recall,
 )
+from yolojax.metrics.measures import Measure
 from yolojax.report.mistakes import NOTHING, Verdict, judge
 
 RECALLS = np.arange(101) / 100
@@ -53,6 +54,8 @@ class Review:
     overall: Findings
     classes: dict[int, Findings]
     confusion: Confusion
+    measure: Measure
+    unscored: frozenset[int]
 
 
 class Counts:
@@ -123,11 +126,21 @@ class Reviewer:
         ]
         present = {i: one for i, one in enumerate(each) if one.tally.truths or one.tally.fp}
         overall = self._overall(score, each)
-        return Review(self._settings, self._images, overall, present, self._confusion)
+        return Review(
+            self._settings,
+            self._images,
+            overall,
+            present,
+            self._confusion,
+            score.measure,
+            score.unscored,
+        )
 
     def _overall(self, score: Score, each: Sequence[Findings]) -> Findings:
         """The curve is the mean of every class's, so that its area is Darknet's mAP."""
-        precision = np.mean([one.precision for one in each], 0)
+        precision = np.sum([one.precision for one in each], 0) / max(
+            len(each) - len(score.unscored), 1
+        )
         counts = np.sum([one.counts for one in each], 0)
         return Findings(score.map, score.total, precision, counts, self._worst_of(None))
 

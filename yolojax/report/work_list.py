@@ -1,6 +1,8 @@
 """The list of labels to look at: each suspect with its file, its row and a reason in words."""
 
+import collections
 import functools
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -103,17 +105,19 @@ def write_work_list(path: Path, tasks: Sequence[LabelIssueRow]) -> None:
     write_text(path, csv_text(rows), kinds.WORK_LIST)
 
 
-MOST_SHOWN, PICTURE_BYTES = 60, 700_000
+MOST_SHOWN, PICTURE_BYTES = 60, 1_000_000
 _KEY = ("label", "the label"), ("seen", "what the model sees"), ("other", "other labels")
+_EACH_CLASS, _NONE_SHOWN = 4, "None of these is of this class."
 _CONTEXT, _LEAST_SHARE = 2.2, 0.15
 
 
 def work_list_section(tasks: Sequence[LabelIssueRow], dataset: Dataset, listener: Listener) -> Html:
-    def draw(task: LabelIssueRow, _: str, pixels: Pixels) -> Html:
-        return _card(task, pixels, dataset.boxes[task.suspect["image"]])
+    def draw(place: int, _: str, pixels: Pixels) -> Html:
+        return _card(tasks[place], pixels, dataset.boxes[tasks[place].suspect["image"]])
 
-    first = ((int(task.suspect["image"]), task) for task in tasks[:MOST_SHOWN])
-    cards = [card for _, card in pictures.drawn(first, draw, PICTURE_BYTES, dataset, listener)]
+    chosen = ((int(tasks[place].suspect["image"]), place) for place in _places_to_show(tasks))
+    drawn = pictures.drawn(chosen, draw, PICTURE_BYTES, dataset, listener)
+    cards = [card for _, card in sorted(drawn)]
     explanation = (
         "Where the model and the labels disagree, most suspicious first. Either may be wrong."
     )
@@ -122,11 +126,26 @@ def work_list_section(tasks: Sequence[LabelIssueRow], dataset: Dataset, listener
             f" These are {len(cards)} of {len(tasks):,}; --review FILE.csv lists them all."
         )
     body = (
-        [pictures.key(_KEY), tag("div", *cards, class_="pictures")]
+        [
+            pictures.key(_KEY),
+            tag("div", *cards, class_="pictures"),
+            tag("p", _NONE_SHOWN, id="no-suspects", hidden=True),
+        ]
         if tasks
         else [tag("p", "None.")]
     )
     return section("Labels to check", explanation, *body, id="suspects")
+
+
+def _places_to_show(tasks: Sequence[LabelIssueRow]) -> list[int]:
+    """Each class's first, so that choosing a class shows some, and then the first of all."""
+    firsts: dict[str, list[int]] = collections.defaultdict(list)
+    for place, task in enumerate(tasks):
+        for name in {task.labelled, task.detected} - {""}:
+            firsts[name].append(place)
+    turns = itertools.zip_longest(*(places[:_EACH_CLASS] for places in firsts.values()))
+    own = [place for turn in turns for place in turn if place is not None]
+    return list(dict.fromkeys([*own[:MOST_SHOWN], *range(min(MOST_SHOWN, len(tasks)))]))
 
 
 def _card(task: LabelIssueRow, pixels: Pixels, truths: np.ndarray) -> Html:
@@ -147,11 +166,15 @@ def _card(task: LabelIssueRow, pixels: Pixels, truths: np.ndarray) -> Html:
     moved = pictures.moved(others + boxes, start, extent)
     heading = tag("strong", task.reason.capitalize() + (f", row {task.row}" if task.row else ""))
     detail = tag("span", f"{task.detail[0].upper()}{task.detail[1:]}.")
+    own = suspect["box" if task.detected else "label_box"]
+    place = tag("span", "x y w h: " + " ".join(f"{value:.4f}" for value in own))
     classes = {int(suspect[side]) for side in ("labelled", "detected")} - {NONE}
     return tag(
         "figure",
         pictures.scene(close_up, pictures.SMALL, moved),
-        tag("figcaption", heading, detail, pictures.path_text(task.image)),
+        tag(
+            "figcaption", heading, detail, place, *map(pictures.path_text, (task.file, task.image))
+        ),
         data_of=" ".join(map(str, sorted(classes))),
     )
 

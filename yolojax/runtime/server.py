@@ -22,13 +22,12 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class _Server(socketserver.ThreadingTCPServer):
+class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, address: Address, pages: Mapping[str, Callable[[], str]]) -> None:
-        self.pages = pages
+    def __init__(self, address: Address, handler: type[BaseHTTPRequestHandler]) -> None:
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        super().__init__(address, _Handler)
+        super().__init__(address, handler)
 
     def server_bind(self) -> None:
         """On Windows, SO_REUSEADDR would let two runs listen on one port."""
@@ -37,11 +36,15 @@ class _Server(socketserver.ThreadingTCPServer):
         super().server_bind()
 
     def handle_error(self, *_: object) -> None:
-        """A browser that goes away must not print into the training's output."""
+        """A browser that goes away must not print into the command's output."""
+
+
+class _PageServer(Server):
+    pages: Mapping[str, Callable[[], str]]
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+    server: _PageServer
     timeout = 10
 
     def do_GET(self) -> None:
@@ -64,7 +67,8 @@ class _Handler(BaseHTTPRequestHandler):
 @contextlib.contextmanager
 def serving(address: Address, pages: Mapping[str, Callable[[], str]]) -> Iterator[Address]:
     """Gives the address in use, which tells what port 0 became."""
-    with _Server(address, pages) as server:
+    with _PageServer(address, _Handler) as server:
+        server.pages = pages
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         try:
             yield address._replace(port=server.server_address[1])

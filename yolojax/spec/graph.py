@@ -28,6 +28,10 @@ class Node:
     shape: Shape
 
 
+# A row of truths can name so many unlabelled classes, in one of so many blocks: 24 bits of a float.
+GAP_BITS, GAP_BLOCKS = 16, 256
+
+
 def array_name(index: int, tensor: str) -> str:
     """The key of a layer's array in parameters, weights and checkpoints: `12.kernel`."""
     return f"{index}.{tensor}"
@@ -43,6 +47,9 @@ class Graph:
     layers: tuple[Layer, ...] = ()
     ignores: bool = False  # whether its truths can hold the boxes of `heads/ignoring.py`
     channels: Annotated[int, Key("3 for colour images, 1 for grey.")]
+    label_gaps: Annotated[
+        bool, Key("Training sets it if the [labels leave something out](labels.md).")
+    ] = False
     adam: Annotated[bool, Key("Adam instead of SGD.")] = False
     recipe: Annotated[str, Key("`darknet`, or `tuned`, which reads the `tuned_` keys.")] = "darknet"
 

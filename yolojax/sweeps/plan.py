@@ -152,7 +152,8 @@ def check_sweep(sweep: Sweep, listener: Listener) -> Sweep:
         raise refusal("--cfg", "classifiers and detectors cannot be ranked together", "sweep each")
     if sweep.search.measure not in (MAP, *measures):
         raise refusal("--metric", "a detector has no top-1 accuracy", "use map or best_map")
-    return replace(sweep, search=replace(sweep.search, measure=measures.pop()))
+    measure = measures.pop().on(sweep.scans.scores_training_images)
+    return replace(sweep, search=replace(sweep.search, measure=measure))
 
 
 def _checked_network(sources: Sources, listener: Listener, scans: ScanCache) -> Network:

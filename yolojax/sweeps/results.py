@@ -28,7 +28,7 @@ def ranking(standings: Sequence[Standing], search: Search) -> list[list[str]]:
     repeated = any(len(standing.trials) > 1 for standing in standings)
     metric = search.metric_name
     figures = [f"mean {metric}", "spread"] if repeated else [metric]
-    rows = [["rank", *search.names, *figures, "trials", "state"]]
+    rows = [["rank", *search.names, *figures, "trial ids", "state"]]
     for place, standing in enumerate(standings, 1):
         shown = [figure(standing.mean), figure(standing.spread)][: len(figures)]
         numbers = ", ".join(str(trial.number) for trial in standing.trials)

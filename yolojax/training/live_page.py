@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from yolojax.display.listener import IterationFigures
 from yolojax.display.page import Html, figures, join, page, section, table, tag
@@ -51,6 +52,7 @@ class LivePage:
     names: Sequence[str]
     max_batches: int
     history: History
+    saved_as: Path
     latest: IterationFigures | None = None
     score: AnyScore | None = None
     _ending: str = ""
@@ -69,7 +71,11 @@ class LivePage:
             time.sleep(SECONDS_TO_DELIVER)
 
     def whole(self, script: str = "") -> str:
-        return page(self.title, tag("div", self.content(), id="live"), style=_STYLE, script=script)
+        copy = f"When the run ends, this page is saved as {self.saved_as}, and the server stops."
+        pointer = tag("p", copy, class_="note", id="saved") if script else ""
+        return page(
+            self.title, tag("div", self.content(), id="live"), pointer, style=_STYLE, script=script
+        )
 
     def _first(self) -> str:
         self._watched_at = time.monotonic()

@@ -17,6 +17,7 @@ from yolojax.diagnostics import Diagnostic, InputError, Location, is_out_of_memo
 from yolojax.display.listener import IterationFigures, Listener
 from yolojax.inference.jax_evaluator import JaxEvaluator
 from yolojax.loader.batches import Batch, BatchSource
+from yolojax.metrics.measures import ON_TRAINING, measure_in
 from yolojax.project.run_files import Claim, RunFiles
 from yolojax.runtime.cluster import StopVote, noticing_losses
 from yolojax.runtime.devices import Machine
@@ -151,7 +152,9 @@ class _Run:
         self.unsaved: dict[int, Snapshot] = {}  # of iterations whose metrics are yet to be read
         self.clock, self.told, self.is_heard = 0.0, len(saver.history.rows), True
         self.scores, self.enough = plan.scores, False
-        self.live = LivePage(plan.files.stem, plan.names, plan.last, self.saver.history)
+        self.live = LivePage(
+            plan.files.stem, plan.names, plan.last, self.saver.history, plan.files.page.absolute()
+        )
 
     def run(self) -> None:
         if self.evaluator and self.plan.options.try_evaluation:
@@ -290,6 +293,7 @@ class _Run:
                 self.trainer.state.variables, until_stopped(len(self.evaluator.valid))
             )
             metrics = score.metrics()
+            metrics |= {ON_TRAINING: True} if score.on_training_images else {}
             headline = metrics[self.plan.task.measure.key]
             if headline >= (self.progress.best_map or 0) or self.saver.has_lost_best:
                 self.progress = replace(self.progress, best_map=headline)
@@ -306,7 +310,7 @@ class _Run:
         done = self.progress.iteration
         if done < self.plan.last:
             best, score = self.saver.files.weights("best"), max(self.scores, default=0)
-            name = self.plan.task.measure.name
+            name = measure_in(self.saver.history.rows).name
             advice = (
                 f". For the best {name}, {score:.4f}, use --weights {best}" if best.exists() else ""
             )

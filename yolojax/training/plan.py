@@ -9,6 +9,7 @@ from yolojax.cfg.bundled import find_cfg
 from yolojax.cfg.edits import with_subdivisions
 from yolojax.dataset.anchors import check_anchors
 from yolojax.dataset.dataset import Dataset
+from yolojax.dataset.gaps import has_gaps
 from yolojax.dataset.scan_cache import ScanCache
 from yolojax.diagnostics import Location, Problems
 from yolojax.display.listener import Listener
@@ -17,8 +18,9 @@ from yolojax.formats.checkpoint import Origin
 from yolojax.formats.datafile import DataFile, read_datafile
 from yolojax.formats.metrics import Record, read_rows
 from yolojax.project.data import check_overlap, read_scoring_sets
+from yolojax.project.held_out import held_out, read_trained_images
 from yolojax.project.model import ModelFiles, read_inputs, read_training_set
-from yolojax.project.provenance import decoding_fix, decoding_problem
+from yolojax.project.provenance import Provenance, decoding_fix, decoding_problem
 from yolojax.project.resolving import with_weights_file
 from yolojax.project.run_files import RunFiles, backup_folder
 from yolojax.project.sources import Reading
@@ -50,6 +52,7 @@ class Plan:
     start: StartPoint
     history: list[Record]
     top: int = 1  # the k of a classifier's top-k accuracy
+    trained: frozenset[str] = frozenset()  # the digests of its images, and of its ancestors'
 
     @property
     def recipe(self) -> Recipe:
@@ -160,6 +163,10 @@ def plan_training(
                 cfg, start = _prepared(options, model, train, start, reading)
     reading.conclude()
     assert model and data.file and train
+    earlier = files.trained if start.in_place else Provenance.of(options.sources.weights).trained
+    trained = frozenset(train.digests) | (read_trained_images(earlier) or frozenset())
+    if valid and scored:
+        valid = held_out(valid, [each in trained for each in valid.digests], listener)
     for split, dataset in (("train", train), ("valid", valid)):
         if dataset:
             listener.note(data.task.describe(dataset, split, model.names))
@@ -171,7 +178,7 @@ def plan_training(
         start = replace(start, progress=replace(start.progress, best_map=best))
     rows = [row for row in rows if row["iteration"] <= start.progress.iteration]
     sets = train, valid if scored else None, difficult
-    plan = Plan(options, cfg, data.file, model.names, *sets, files, start, rows, model.top)
+    plan = Plan(options, cfg, data.file, model.names, *sets, files, start, rows, model.top, trained)
     if start.saved and options.compute.precision == "auto":
         return plan.with_precision(start.saved.checkpoint.origin.precision)
     return plan
@@ -194,6 +201,10 @@ def _prepared(
     if earlier and options.fit_subdivisions and earlier.images == cfg.network.batching.images:
         # `--subdivisions auto` keeps its earlier choice, since batch norm depends on it.
         cfg = with_subdivisions(cfg, earlier.subdivisions)
+    if has_gaps(train):
+        draft = cfg.draft()
+        draft[0].adjust("label_gaps", 1)
+        cfg = cfg.revised(draft)
     cfg, notes = recipe.prepare_cfg(cfg, train, start_info)
     if options.sources.weights and not (options.resume and start.in_place):
         # The recipe may have kept the shorter length of the run that made the weights.

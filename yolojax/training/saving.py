@@ -24,6 +24,7 @@ from yolojax.formats.metrics import History, read_rows
 from yolojax.formats.outputs import may_replace, move, write_bytes, write_text
 from yolojax.formats.weights import Arrays, Weights, check_header, write_weights
 from yolojax.loader.batches import Batch
+from yolojax.project.held_out import write_trained_images
 from yolojax.project.latest_run import LatestRun, write_latest_run
 from yolojax.project.run_files import Claim
 from yolojax.runtime.background import BackgroundWorker
@@ -92,6 +93,7 @@ class Saver:
         kind = kinds.unedited([saved.checkpoint.origin.cfg]) if saved else kinds.CFG
         write_text(files.effective_cfg, self.plan.cfg.effective_text(), kind)
         write_text(files.names, "".join(f"{name}\n" for name in self.plan.names), kinds.PLAIN)
+        write_trained_images(files.trained, self.plan.trained)
         self._is_described = True
         self.history.begin_again(files.metrics)
         self.history.write(rows)

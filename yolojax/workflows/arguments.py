@@ -45,6 +45,7 @@ LIMITS: dict[str, tuple[float, float]] = {
     "valid_percent": (0, 90),
     "max_detections": (1, MOST_DETECTIONS),
     "workers": (0, 1024),
+    "port": (0, 2**16 - 1),
     "memory_limit": (0.001, math.inf),
     "cache": (0, 10**6),
 }

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import refusal
 from yolojax.display.listener import Listener, NoRepeats
 from yolojax.formats import kinds
@@ -43,13 +44,17 @@ def _compare(sources: list[Sources], given: Given, listener: Listener) -> Compar
     if first.task != second.task:
         problem = "a classifier cannot be compared with a detector"
         raise refusal(given["second"], problem, "name two alike")
-    images, names, settings = loaded[0][1][0], first.names, MapSettings(given["iou_thresh"])
+    images = _fair_to_both(loaded[0][1][0], loaded[1][1][0])
+    names, settings = first.names, MapSettings(given["iou_thresh"])
     if len(names) != len(second.names):
         problem = f"A has {len(names)} classes and B has {len(second.names)}, and none are named"
         raise refusal(str(sources[0].data), problem, "add names = a file of class names")
     if not len(images.labels()):
         raise refusal(images.source, "no image has a box to compare on", "name labelled images")
-    scorers = [model.scorer(sets, settings, sources[0].tolerance.bad) for model, sets in loaded]
+    scorers = [
+        model.scorer((images, sets[1]), settings, sources[0].tolerance.bad)
+        for model, sets in loaded
+    ]
     listener.note(first.task.describe(images, given["split"], names))
     listener.say(
         f"A: {first.weights} with {first.runner}\nB: {second.weights} with {second.runner}"
@@ -72,6 +77,16 @@ def _compare(sources: list[Sources], given: Given, listener: Listener) -> Compar
         comparison.write_page(Path(report), listener)
         listener.note(f"{len(comparison.changed())} images changed; the page is in {report}")
     return comparison
+
+
+def _fair_to_both(first: Dataset, second: Dataset) -> Dataset:
+    """From the images that each model can be scored on."""
+    others = set(second.positions)
+    both = [index for index, position in enumerate(first.positions) if position in others]
+    if not both or first.is_trained_on != second.is_trained_on:
+        problem = "one of the models has trained on each of these images, and would win unfairly"
+        raise refusal(first.source, problem, "name other labelled images with --data")
+    return first.subset(both)
 
 
 def _sources(given: Given, which: int, listener: Listener) -> Sources:

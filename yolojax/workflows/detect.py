@@ -98,13 +98,15 @@ def detect(
     labels = options.save_labels or options.overwrite_labels
     box_options = {"--save-labels": labels, "--save-crops": options.save_crops}
     model.files.task.check_box_options(box_options, problems)
-    labeller = Labeller(names, thresh, options.overwrite_labels, listener) if labels else None
-    if labeller:
-        _check_labelling(labeller, images, videos, problems)
     wanted = None
     with problems.collecting():
         wanted = None if options.classes is None else labels_of(options.classes, names, "--classes")
         check_outputs(json=(options.json, kinds.DETECTIONS))
+    labeller = (
+        Labeller(names, wanted, thresh, options.overwrite_labels, listener) if labels else None
+    )
+    if labeller:
+        _check_labelling(labeller, images, videos, problems)
     writes = options.save_crops or not options.no_draw
     if options.save_crops and not options.out:
         problems.error(Location("save_crops"), "the crops need a folder", "pass out")

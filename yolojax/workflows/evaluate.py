@@ -8,12 +8,14 @@ from yolojax.diagnostics import refusal
 from yolojax.display.listener import Listener
 from yolojax.extras import require
 from yolojax.formats import kinds
+from yolojax.formats.classes import listed
 from yolojax.formats.outputs import write_json
 from yolojax.inference.evaluator import Scorer
 from yolojax.metrics.accuracy import Accuracy, AnyScore
 from yolojax.metrics.coco_map import CocoScorer, coco_lines
 from yolojax.metrics.darknet_map import MapSettings, Score
 from yolojax.metrics.label_issues import LabelIssues
+from yolojax.metrics.measures import ON_TRAINING
 from yolojax.project.data import Split
 from yolojax.project.model import ModelFiles
 from yolojax.project.resolving import resolve_model
@@ -85,7 +87,9 @@ def _evaluate(sources: Sources, options: EvalOptions, listener: Listener) -> Any
     score_with_outputs = _score_classes if files.task is CLASSIFICATION else _score_boxes
     score = score_with_outputs(scorer, files, sets[0], options, listener)
     if options.json:
-        write_json(Path(options.json), {"version": JSON_VERSION, **score.as_json()}, kinds.SCORES)
+        content = {"version": JSON_VERSION, **score.as_json()}
+        content |= {ON_TRAINING: score.on_training_images, "left_out": sets[0].left_out}
+        write_json(Path(options.json), content, kinds.SCORES)
     if options.report:
         listener.note(f"The report is in {options.report}")
     return score
@@ -101,6 +105,9 @@ def _score_boxes(
     score = scorer(observers=[each.observe for each in (coco, reviewer, issues) if each])
     assert isinstance(score, Score)
     listener.score(score)
+    if score.unscored:
+        absent = listed(model.names[label] for label in sorted(score.unscored))
+        listener.note(f"No image is labelled for {absent}, so mAP is the mean of the other classes")
     if coco:
         score = replace(score, coco=coco.score(listener.track))
         listener.say("\n".join(coco_lines(score.coco)))

@@ -117,6 +117,8 @@ def init_project(options: InitOptions, listener: Listener) -> Project:
         check_is_project(folder)
         exif = reading.tolerance.exif and InitRecord.read(folder).exif
         reading = replace(reading, tolerance=replace(reading.tolerance, exif=exif))
+    elif options.overwrite and (former := InitRecord.read(folder)).draw == reading.draw:
+        reading = replace(reading, former_sides=former.sides())
     cfg = options.cfg or (cfg_of_project(folder) if options.add else None)
     if task_of_cfg(cfg) is CLASSIFICATION:
         reading = replace(reading, format=reading.format or CLASSES)
@@ -167,7 +169,7 @@ def _import(options: InitOptions, files: ProjectFiles, listener: Listener) -> Pr
         fit_input(cfg, draft, statistics.median(min(each.size) for each in sets["train"].facts))
     for warning in collection.problems.diagnostics:
         listener.warn(warning)
-    files.write(collection, render(draft), options.copy_images, listener)
+    files.write(collection, render(draft), reading.draw, options.copy_images, listener)
 
     for note in collection.notes:
         listener.note(note)

@@ -16,7 +16,14 @@ from yolojax.formats.classes import are_numbered
 from yolojax.importers.archives import is_zip, unpacked
 from yolojax.importers.collection import Collection
 from yolojax.importers.reading import ImportOptions, read_sources
-from yolojax.inference.loading import LoadedModel, ScoringSets, Start, load_for_scoring, load_model
+from yolojax.inference.loading import (
+    LoadedModel,
+    ScoringSets,
+    Start,
+    images_to_score,
+    load_for_scoring,
+    load_model,
+)
 from yolojax.project.data import Split
 from yolojax.project.learned_classes import STATE_THEM
 from yolojax.project.model import ModelFiles, read_inputs
@@ -59,7 +66,8 @@ def load_with_images(
     )
     images = collection.dataset(side, BoxCleaner(reading.problems, False, None))
     hard = [np.array(item.difficult, np.float32).reshape(-1, 5) for item in collection.part(side)]
-    return load_model(files, reading, start), (images, replace(images, boxes=hard))
+    model, difficult = load_model(files, reading, start), replace(images, boxes=hard)
+    return model, (images_to_score(images, split, sources.weights, None, reading), difficult)
 
 
 def _read_source(source: str, model: ModelFiles, sources: Sources, reading: Reading) -> Collection:
@@ -67,7 +75,7 @@ def _read_source(source: str, model: ModelFiles, sources: Sources, reading: Read
         sources=[source],
         format=model.task.import_format,
         spare_names=model.names,
-        valid_percent=0,
+        is_for_training=False,
         tolerance=sources.tolerance,
     )
     with reading.problems.collecting():

@@ -1,0 +1,1 @@
+"""`yolojax review`: a queue of images whose labels need a person, on a local page."""
