@@ -40,4 +40,5 @@ $(BIN)/pip:
 
 .venv/installed-test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/pip install --quiet --no-deps pnnx  # its program runs without the PyTorch that it asks for
 	touch $@ .venv/installed

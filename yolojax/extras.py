@@ -9,7 +9,7 @@ from pathlib import Path
 
 from yolojax.diagnostics import refusal
 
-_MODULES = {"coco": "pycocotools", "onnx": "onnx", "tensorboard": "tensorboardX"}
+_MODULES = {"coco": "pycocotools", "ncnn": "ncnn", "onnx": "onnx", "tensorboard": "tensorboardX"}
 _BARE = re.compile(r"[\w:\\/.-]+")
 
 

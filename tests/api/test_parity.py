@@ -26,14 +26,14 @@ FUNCTIONS = {
     },
     "eval": ["evaluate"],
     "review": ["review"],
-    "detect": ["load", "Model.detect"],
+    "detect": ["load", "Model.detect", "Model.track"],
 }
-COMMANDS_ONLY = {"doctor", "demo", "anchors", "partial", "detector", "classifier"}
+COMMANDS_ONLY = {"doctor", "bench", "demo", "anchors", "partial", "detector", "classifier"}
 # Joining other hosts takes over the process. `eval --map` is idle, and `inputs` is `images`.
 NOT_KEYWORDS = {
     "train": {"coordinator", "num_processes", "process_id"},
     "eval": {"map"},
-    "detect": {"inputs"},
+    "detect": {"inputs", "track"},
 }
 
 

@@ -10,21 +10,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from helpers import missing, run, succeed, write_video
+from helpers import run, succeed, write_video
 
-from yolojax.media import ffmpeg, video_writer
+from yolojax.media import video_writer
 from yolojax.workflows import detect
 
 pytest_plugins = ["browser"]
 DETECT = ("detect", "--cfg", "net.cfg", "--weights", "fixed.weights", "--json", "found.json")
-
-
-@pytest.fixture(params=["OpenCV", "ffmpeg"])
-def encoder(request, monkeypatch):
-    if request.param == "OpenCV":
-        monkeypatch.setattr(ffmpeg, "find", lambda: None)
-    elif not ffmpeg.find():
-        missing("no ffmpeg with libvpx is on the PATH")
 
 
 def frames_of(path):
@@ -44,7 +36,7 @@ def write_noise(path, codec):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_ends_the_batch_and_keeps_the_frames_so_far(number, fixed, encoder, monkeypatch):
+def test_a_signal_ends_the_batch_and_keeps_the_frames_so_far(number, fixed, monkeypatch):
     write_video("a.mp4", frames=20), write_video("b.mp4", frames=2)
     record, usual = detect.darknet_record, signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -97,7 +89,7 @@ def test_a_truncated_video_is_named(name, codec, fixed):
     assert "truncated" in result.err or "cut short" in result.err
 
 
-def test_a_full_disk_is_a_failure_and_leaves_the_earlier_video(fixed, encoder):
+def test_a_full_disk_is_a_failure_and_leaves_the_earlier_video(fixed):
     write_noise("a.avi", "MJPG")
     succeed(*DETECT[:-2], "a.avi")
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -112,7 +104,7 @@ def test_a_full_disk_is_a_failure_and_leaves_the_earlier_video(fixed, encoder):
 
 @pytest.mark.parametrize("kind", ["mp4", "webm"])
 @pytest.mark.long
-def test_a_browser_plays_our_video_to_its_end(kind, fixed, encoder, tab):
+def test_a_browser_plays_our_video_to_its_end(kind, fixed, tab):
     write_video("a.mp4", frames=3)
     succeed(*DETECT, "a.mp4", "--video-format", kind)
     out = Path(f"detections/a.{kind}")

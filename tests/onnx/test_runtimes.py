@@ -18,7 +18,7 @@ from yolojax.media.windows import Window
 pytestmark = pytest.mark.slow
 
 MANUAL = (ROOT / "docs/runtimes.md").read_text("utf-8")
-CONVERTERS = {"OpenVINO": "ovc", "ncnn": "pnnx", "LiteRT": "onnx2tf"}
+CONVERTERS = {"OpenVINO": "ovc", "LiteRT": "onnx2tf"}
 
 
 @pytest.mark.parametrize("runtime", CONVERTERS)

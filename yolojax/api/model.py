@@ -1,6 +1,7 @@
 """A network with its weights, for detecting in arrays and for a training loop of one's own."""
 
 import functools
+import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from yolojax.cfg.fingerprint import fingerprint, is_fingerprint
 from yolojax.diagnostics import refusal
 from yolojax.display.draw import Captions
 from yolojax.formats.weights import Weights, read_revision
-from yolojax.inference.detections import Classes
+from yolojax.inference.detections import Classes, Detections
 from yolojax.inference.loading import JaxModel, LoadedModel
 from yolojax.onnx.metadata import refuse_export
 from yolojax.project.model import read_inputs, weights_path
@@ -144,8 +145,8 @@ class Model:
     ) -> Any:
         """Find objects, as `yolojax detect` does. A classifier's boxes are the whole image.
 
-        One image gives its `Detections`, and a list or a folder gives a list of them. A video gives
-        an iterator with one for each frame, which is read only when it is asked for.
+        One image gives its `Detections`, and a list or a folder gives a list of them. A video or a
+        stream gives an iterator with one for each frame, which is read when it is asked for.
 
         Args:
             images: Paths, PIL images, or RGB or grey `uint8` arrays, of any height and width.
@@ -176,6 +177,46 @@ class Model:
             return results
         found = list(results)
         return found[0] if is_single else found
+
+    @public
+    def track(
+        self,
+        source: File | int,
+        *,
+        line: Any = None,
+        tracks: File | None = None,
+        counts: File | None = None,
+        thresh: float | None = None,
+        nms: float | None = None,
+        classes: Classes | None = None,
+        frame_stride: int = 1,
+        out: File | None = None,
+        json: File | None = None,
+    ) -> Iterator[Detections]:
+        """Follow objects, as `yolojax detect --track` does. Each frame's result has their `ids`.
+
+        Args:
+            source: A video's file, a stream's address, or a camera's number.
+            line: `(x1, y1, x2, y2)` in pixels, or a list of several. Results have their `counts`.
+            tracks: A file for MOTChallenge rows.
+            counts: A CSV file for the crossings.
+            thresh: The lowest score that starts a track: 0.25, or an export's own.
+            nms: As for `detect`.
+            classes: The only classes to follow, by name or number.
+            frame_stride: Use only one frame in so many.
+            out: A folder for the drawn video.
+            json: A file to write the results to, as the command does.
+        """
+        arguments, lines = given(locals()), [] if line is None else line
+        is_one = (
+            isinstance(lines, str)
+            or not np.iterable(lines)
+            or any(isinstance(x, numbers.Real) for x in lines)
+        )
+        options = options_from(
+            DetectOptions, arguments, track=True, line=[lines] if is_one else list(lines)
+        )
+        return detect(self._trained, self._network, [str(arguments["source"])], options, Logged())
 
     @public
     def classify(self, images: Any) -> np.ndarray:

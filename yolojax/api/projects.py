@@ -94,6 +94,7 @@ def export(
     *,
     data: File | None = None,
     names: ClassNames | None = None,
+    format: Literal["onnx", "ncnn"] | None = None,
     nms: bool | float = False,
     thresh: float = ExportOptions.thresh,
     max_detections: int | None = None,
@@ -104,7 +105,7 @@ def export(
     calibration_images: int = ExportOptions.calibration_images,
     **options: Unpack[FileArguments],
 ) -> Export:
-    """Write a network as ONNX, as `yolojax export` does.
+    """Write a network as ONNX or ncnn, as `yolojax export` does.
 
     Args:
         cfg: The cfg that the weights were trained with. The default is the one their run saved.
@@ -112,6 +113,7 @@ def export(
         out: The file to write. The default is the weights' name with `.onnx`, in this directory.
         data: A Darknet `.data` file: for the names, for `int8`, and to score a lower precision.
         names: The class names, as a list or a file. The weights' own are matched to them by name.
+        format: `"ncnn"` is for phones and boards. The default is ONNX, unless `out` is a `.param`.
         nms: Put the threshold and NMS into the graph. A number is the overlap, in place of 0.45.
         thresh: For `nms`: the lowest score to keep.
         max_detections: The rows of the outputs under `nms`: 300, or more for crowded data.

@@ -9,7 +9,8 @@ from yolojax.cli.arguments import Parser
 from yolojax.cli.console import Console
 from yolojax.display.draw import Captions
 from yolojax.inference.detections import darknet_lines
-from yolojax.onnx.metadata import is_onnx
+from yolojax.media.live import is_live
+from yolojax.onnx.metadata import is_export
 from yolojax.signals import interruptible
 from yolojax.workflows.arguments import compute_from, options_from, sources_from
 from yolojax.workflows.detect import DetectOptions, detect, load_detector
@@ -20,7 +21,10 @@ def build_parser() -> Parser:
         "yolojax detect", __doc__, epilog="Darknet's `detect CFG WEIGHTS IMAGE` works too."
     )
     parser.add_argument(
-        "inputs", nargs="+", metavar="SOURCE", help="an image, a folder, a .txt list or a video"
+        "inputs",
+        nargs="+",
+        metavar="SOURCE",
+        help="an image, a folder, a .txt list, a video, a camera's number or a stream's address",
     )
     arguments.add_files(parser)
     parser.option("--names", "FILE", "the class names, if there is no --data")
@@ -35,7 +39,7 @@ def build_parser() -> Parser:
         "--video-format",
         choices=("mp4", "webm", "avi"),
         default="mp4",
-        help="mp4 is slow to write without ffmpeg; avi is quick, but no browser plays it (mp4)",
+        help="mp4 and webm play in a browser (mp4)",
     )
     text = "report only these classes, by name or number; repeatable"
     parser.option("--classes", "A,B", text, action="append")
@@ -53,6 +57,11 @@ def build_parser() -> Parser:
         "--overwrite-labels",
         "write label files in place of existing ones too, which are kept as .bak",
     )
+    parser.switch("--track", "give each object in a video an id")
+    parser.option("--tracks", "FILE", "write the tracks as MOTChallenge rows")
+    text = "count the objects that cross this line, in pixels; repeatable"
+    parser.option("--line", "X1,Y1,X2,Y2", text, action="append")
+    parser.option("--counts", "FILE", "write a CSV with a row for each crossing")
     parser.switch("--ignore-exif", "do not apply EXIF rotation")
     arguments.add_overrides(parser)
     arguments.add_tiling(parser)
@@ -68,13 +77,15 @@ def run(argv: Sequence[str], console: Console) -> int:
         return detector.run_positional_detect(argv, console)
     parser = build_parser()
     given = vars(parser.parse(argv))
-    for model_file in filter(is_onnx, given["inputs"]):
+    for model_file in filter(is_export, given["inputs"]):
         parser.error(f"name the model with --weights {model_file}")
     model, exif = load_detector(sources_from(given), compute_from(given), console)
     options = options_from(DetectOptions, given, ignore_exif=not exif, top=model.files.top)
     unreadable: list[str] = []
     results = detect(model, model.files.network, given["inputs"], options, console, unreadable)
-    with interruptible(), contextlib.closing(results):
+    # Ctrl-C is the only end that a camera has.
+    endings = [KeyboardInterrupt] if is_live(given["inputs"][-1]) else []
+    with interruptible(), contextlib.suppress(*endings), contextlib.closing(results):
         for found in results:
             if found.frame is None:
                 console.say("\n".join([f"{found.path}:", *darknet_lines(found)]))

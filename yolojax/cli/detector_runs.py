@@ -23,7 +23,7 @@ from yolojax.inference.result_files import (
     write_coco_results,
     write_voc_results,
 )
-from yolojax.media.video import Video
+from yolojax.media.live import is_live, open_video
 from yolojax.media.video_writer import video_writer
 from yolojax.metrics.nms import ScoredBoxes
 from yolojax.project.data import read_split
@@ -82,15 +82,18 @@ def valid(args: argparse.Namespace, sources: Sources, console: Console) -> int:
 
 
 def demo(args: argparse.Namespace, model: LoadedModel, console: Console) -> int:
-    video, json = Video(args.source or args.c), args.json_file_output
+    source, json = str(args.source or args.c), args.json_file_output
+    video = open_video(source, 1, console.note)
     pipeline = open_pipeline(args, model, args.thresh, args.nms)
     # Ctrl-C is the only end that a camera has.
-    ending = contextlib.nullcontext() if video.is_file else contextlib.suppress(KeyboardInterrupt)
+    ending = contextlib.suppress(*[KeyboardInterrupt] * is_live(source))
     with interruptible(), ending, contextlib.ExitStack() as outputs:
         add = json and outputs.enter_context(json_array(json, kinds.DETECTIONS))
         write = args.out_filename and outputs.enter_context(video_writer(args.out_filename, video))
         began = latest = time.perf_counter()
-        for number, found in enumerate(pipeline.in_video(video), 1):
+        for number, found in enumerate(
+            outputs.enter_context(contextlib.closing(pipeline.in_video(video))), 1
+        ):
             before, latest = latest, time.perf_counter()
             rates = f"FPS:{1 / (latest - before):.1f} \t AVG_FPS:{number / (latest - began):.1f}"
             console.say(
@@ -99,7 +102,7 @@ def demo(args: argparse.Namespace, model: LoadedModel, console: Console) -> int:
             draws = (write or args.prefix) and not args.dontdraw_bbox
             pixels = np.asarray(found.plot() if draws else found.image)
             if write:
-                write(pixels)
+                write(pixels, found.time or 0)
             if args.prefix:
                 write_picture(Path(f"{args.prefix}_{number:08d}.jpg"), Image.fromarray(pixels))
             if add:

@@ -1,4 +1,4 @@
-"""Write a network as ONNX. With no files named, exports the latest run started here."""
+"""Write a network as ONNX or ncnn. With no files named, exports the latest run started here."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,9 @@ def build_parser() -> Parser:
     arguments.add_files(parser)
     parser.option("--names", "FILE", "the class names, if there is no --data")
     parser.option("--out", "FILE", "the model (the weights' name, with .onnx)")
+    parser.add_argument(
+        "--format", choices=("onnx", "ncnn"), help="ncnn is for phones and boards (onnx)"
+    )
     text = "put the threshold and NMS into the graph, with this overlap (0.45)"
     parser.option("--nms", "X", text, nargs="?", const=True)
     parser.option("--thresh", "X", "for --nms: the lowest score to keep (0.25)")

@@ -40,13 +40,15 @@ class Style(NamedTuple):
 
     captions: Captions = "full"
     line_width: int | None = None
+    ids: Sequence[int] = ()  # of tracked objects
 
     def texts(
         self, labels: Sequence[int], names: Sequence[str], scores: Sequence[float]
     ) -> list[str]:
         endings = [f" {score:.2f}" for score in scores if self.captions == "full"]
         pairs = zip(labels, endings or [""] * len(labels), strict=True)
-        return [names[label] + ending for label, ending in pairs if self.captions != "none"]
+        texts = [names[label] + ending for label, ending in pairs if self.captions != "none"]
+        return [f"#{own} {text}" for own, text in zip(self.ids, texts, strict=False)] or texts
 
 
 USUAL_STYLE = Style()
@@ -144,6 +146,18 @@ def draw_detections(
     return draw_boxes(
         pixels, found.boxes, found.labels.tolist(), names, found.scores.tolist(), style
     )
+
+
+def draw_totals(
+    picture: Image.Image, lines: Sequence[Sequence[float]], totals: Sequence[str]
+) -> None:
+    """Each line with its number, and the totals from the top left corner."""
+    pen, size = ImageDraw.Draw(picture), max(_LEAST_FONT, min(picture.size) // 28)
+    for number, line in enumerate(lines, 1):
+        pen.line(list(line), "white", max(2, picture.height // 240))
+        middle = (line[0] + line[2]) / 2, (line[1] + line[3]) / 2
+        pen.text(middle, str(number), "white", font_of(size), stroke_width=2, stroke_fill="black")
+    pen.text((6, 4), "\n".join(totals), "white", font_of(size), stroke_width=2, stroke_fill="black")
 
 
 def contact_sheet(pictures: Sequence[Image.Image], columns: int) -> Image.Image:

@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeGuard, get_args
 
@@ -40,6 +40,9 @@ class Detections:
         path: The image's or the video's file, or None if it was not given as one.
         frame: Its number in a video, from 1, or None.
         image: The pixels, or the file that `plot` reads them from.
+        time: Of a frame, in seconds from the start.
+        ids: Under tracking, each object's number, which it keeps from frame to frame.
+        counts: Under counting, the crossings so far, by line (from 1), class name and direction.
     """
 
     boxes: np.ndarray
@@ -50,6 +53,9 @@ class Detections:
     path: str | None = None
     frame: int | None = None
     image: ImageSource | None = field(default=None, repr=False)
+    time: float | None = None
+    ids: np.ndarray | None = None
+    counts: Mapping[tuple[int, str, str], int] = field(default_factory=dict, repr=False)
     _task: Task = field(default=DETECTION, repr=False)
     _exif: bool = field(default=True, repr=False)
 
@@ -58,7 +64,8 @@ class Detections:
 
     def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return replace(self, **selected(self.rows, rows)._asdict())
+        ids = None if self.ids is None else self.ids[rows]
+        return replace(self, ids=ids, **selected(self.rows, rows)._asdict())
 
     @property
     def rows(self) -> ScoredBoxes:
@@ -87,11 +94,24 @@ class Detections:
     def to_json(self) -> str:
         """A list of objects, each with `name`, `class_id`, `confidence` and `xyxy`."""
         rows = zip(self.names, self.labels.tolist(), self.scores.tolist(), self.xyxy, strict=True)
-        return json.dumps([
+        objects = [
             {"name": name, "class_id": label, "confidence": round(score, 6),
              "xyxy": np.nan_to_num(corners).round(2).tolist()}
             for name, label, score, corners in rows
-        ])  # fmt: skip
+        ]  # fmt: skip
+        return json.dumps(_with_ids(objects, self.ids))
+
+    def to_supervision(self) -> Any:
+        """As the `Detections` of Roboflow's supervision, which must be installed."""
+        import supervision
+
+        return supervision.Detections(
+            xyxy=self.xyxy.astype(np.float32).reshape(-1, 4),
+            confidence=self.scores,
+            class_id=self.labels.astype(int),
+            tracker_id=self.ids,
+            data={"class_name": np.array(self.names, str)},
+        )
 
     def plot(
         self,
@@ -104,7 +124,8 @@ class Detections:
         if captions not in get_args(Captions):
             raise refusal("captions", f"{captions!r} is unknown", 'use "full", "names" or "none"')
         pixels = pixels_from(self.image if image is None else image, self._exif)
-        return self._task.draw(pixels, self.rows, self.class_names, Style(captions, line_width))
+        style = Style(captions, line_width, () if self.ids is None else self.ids.tolist())
+        return self._task.draw(pixels, self.rows, self.class_names, style)
 
     def _repr_jpeg_(self) -> bytes:
         picture, encoded = self.plot(), io.BytesIO()
@@ -124,7 +145,13 @@ def darknet_record(found: Detections, number: int) -> dict[str, object]:
          "confidence": round(score, 6)}
         for box, label, score in zip(*(part.tolist() for part in found.rows), strict=True)
     ]  # fmt: skip
-    return {"frame_id": number, "filename": found.path, "objects": objects}
+    return {"frame_id": number, "filename": found.path, "objects": _with_ids(objects, found.ids)}
+
+
+def _with_ids(objects: list[dict[str, Any]], ids: np.ndarray | None) -> list[dict[str, Any]]:
+    if ids is None:
+        return objects
+    return [each | {"track_id": own} for each, own in zip(objects, ids.tolist(), strict=True)]
 
 
 def labels_of(classes: Classes, names: Sequence[str], flag: str) -> list[int]:

@@ -1,8 +1,8 @@
 """From images and videos to their `Detections`."""
 
-import itertools
+import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from yolojax.display.listener import Listener
 from yolojax.inference.detections import Detections, ImageSource, is_path, pixels_from
 from yolojax.inference.predictor import Predictor
 from yolojax.media.images import Pixels
-from yolojax.media.video import Video
+from yolojax.media.video import AnyVideo
 from yolojax.metrics.nms import selected
 from yolojax.tasks import task_of
 
@@ -22,6 +22,7 @@ class _Frame:
     source: ImageSource
     path: str | None
     number: int | None = None
+    seconds: float | None = None
     pixels: Pixels | None = None
 
 
@@ -41,9 +42,9 @@ class Pipeline:
     def in_images(self, images: Iterable[ImageSource]) -> Iterator[Detections]:
         return self._run(_Frame(x, os.fspath(x) if is_path(x) else None) for x in images)
 
-    def in_video(self, video: Video) -> Iterator[Detections]:
-        numbered = zip(itertools.count(1, video.stride), video.frames())
-        yield from self._run(_Frame(pixels, video.name, number) for number, pixels in numbered)
+    def in_video(self, video: AnyVideo) -> Generator[Detections, None, None]:
+        with contextlib.closing(video.frames()) as frames:
+            yield from self._run(_Frame(x.pixels, video.name, x.number, x.seconds) for x in frames)
         shortfall = video.shortfall()
         if shortfall and shortfall.severity == "error":
             self.pass_over(InputError([shortfall]))
@@ -64,7 +65,15 @@ class Pipeline:
                 kept &= np.isin(found.labels, self.wanted)
             found = task.shown(selected(found, kept), self.names, self.top)
             about = self.names, size, frame.path, frame.number, frame.pixels
-            yield Detections(found.boxes, found.labels, found.scores, *about, task, self.exif)
+            yield Detections(
+                found.boxes,
+                found.labels,
+                found.scores,
+                *about,
+                frame.seconds,
+                _task=task,
+                _exif=self.exif,
+            )
 
     def _load(self, frame: _Frame) -> Pixels | None:
         try:

@@ -1,9 +1,9 @@
-"""Reading video with OpenCV."""
+"""Reading video files with OpenCV."""
 
 import contextlib
 import os
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Generator
+from typing import BinaryIO, NamedTuple, Protocol
 
 import cv2
 
@@ -11,40 +11,54 @@ from yolojax.diagnostics import Diagnostic, Location, refusal
 from yolojax.formats.kinds import VIDEO_ENDINGS
 from yolojax.media.images import EXTENSIONS, ImageError, Pixels, image_size
 
-_USUAL_RATE, _SLOWEST_RATE = 25.0, 1.0  # some encoders refuse less than a frame a second
+USUAL_RATE = 25.0
 _NEARLY_ALL = 0.9  # a stated count of frames is often only the duration times the rate
 _MOST_BOXES = 100_000
 
 
-class Video:
-    """A file, a stream's address, or a camera's number. It gives one frame in `stride`."""
+class Frame(NamedTuple):
+    number: int  # among all of its source's, from 1
+    seconds: float
+    pixels: Pixels
 
-    def __init__(self, source: str | int, stride: int = 1) -> None:
-        self.name = f"camera {source}" if isinstance(source, int) else source
-        if isinstance(source, str) and "://" not in source and not os.path.exists(source):
-            raise refusal(source, "expected a video, but there is no such file", "check the path")
-        self.is_file = isinstance(source, str) and os.path.isfile(source)
-        self._capture = cv2.VideoCapture(source)
+
+class AnyVideo(Protocol):
+    name: str  # which is safe to print
+    rate: float  # of the frames that it gives, at most
+
+    def frames(self) -> Generator[Frame, None, None]: ...
+
+    def shortfall(self) -> Diagnostic | None: ...
+
+
+class Video:
+    """A file. It gives one frame in `stride`."""
+
+    def __init__(self, path: str, stride: int = 1) -> None:
+        self.name, self.stride = path, stride
+        if not os.path.exists(path):
+            raise refusal(path, "expected a video, but there is no such file", "check the path")
+        self._capture = cv2.VideoCapture(os.path.abspath(path))
+        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV 4.11 leaves a phone's sideways
         readable, self._first = self._capture.read()
         if not readable:
-            cut = self.is_file and _is_cut_short(self.name)
-            problem = "no frame can be read" + (", since the file is cut short" if cut else "")
-            raise refusal(self.name, problem, "check that it is a video or camera that plays")
-        rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self._own_rate, self.stride = rate if 0 < rate <= 1000 else _USUAL_RATE, stride
-        self.rate = max(self._own_rate / stride, min(self._own_rate, _SLOWEST_RATE))
-        self.size = self._first.shape[:2]
+            cut = ", since the file is cut short" if _is_cut_short(path) else ""
+            raise refusal(path, f"no frame can be read{cut}", "check that it is a video that plays")
+        self._own_rate = plausible_rate(self._capture.get(cv2.CAP_PROP_FPS))
+        self.rate = self._own_rate / stride
         self._stated = self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
         self._read, self._seconds = 0, 0.0
 
-    def frames(self) -> Iterator[Pixels]:
+    def frames(self) -> Generator[Frame, None, None]:
         readable, frame = True, self._first
         try:
             while readable:
                 self._read += 1
-                self._seconds = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                stamp = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                following = self._seconds + (self._read > 1) / self._own_rate
+                self._seconds = stamp if stamp > self._seconds else following
                 if (self._read - 1) % self.stride == 0:
-                    yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+                    yield Frame(self._read, self._seconds, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
                 if self._read % self.stride:
                     readable = self._capture.grab()
                 else:
@@ -57,14 +71,18 @@ class Video:
         where, fix = Location(self.name), "copy or download it again"
         stated = f" of {self._stated:.0f}" if self._stated > self._read else ""
         read = f"only {self._read}{stated} frames could be read"
-        if self.is_file and _is_cut_short(self.name):
+        if _is_cut_short(self.name):
             return Diagnostic(where, f"the video is truncated, and {read}", fix)
         reached = max(self._read, self._seconds * self._own_rate + 1)
-        if self.is_file and reached < _NEARLY_ALL * self._stated - 1:
+        if reached < _NEARLY_ALL * self._stated - 1:
             problem = f"{read}, so it may be damaged or truncated"
             harmless = "a trimmed clip, or one whose sound lasts longer, overstates its frames too"
             return Diagnostic(where, problem, f"see whether it plays: {harmless}", "warning")
         return None
+
+
+def plausible_rate(stated: float) -> float:
+    return stated if 0 < stated <= 1000 else USUAL_RATE
 
 
 def holds_video(path: str) -> bool:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from yolojax.diagnostics import excerpt, refusal
 from yolojax.formats.classes import Places
 from yolojax.metrics.darknet_map import NMS_THRESHOLD
 from yolojax.onnx.metadata import OVERLAP, THRESHOLD, OnnxModel
+from yolojax.onnx.ncnn import NcnnSession, is_ncnn
 from yolojax.runtime.compute import cores, usual_workers
 from yolojax.spec.network import Network
 
@@ -87,6 +89,9 @@ class OnnxEngine:
 
     @functools.cached_property
     def _session(self) -> Any:
+        if is_ncnn(self.export.path) and not self.content:
+            outputs = ["scores"] if self.network.graph.classifies else ["boxes", "scores"]
+            return NcnnSession(Path(self.export.path), outputs)
         has_nms = self.export.thresh is not None
         constants = {THRESHOLD: self.threshold, OVERLAP: self.most_overlap} if has_nms else {}
         try:

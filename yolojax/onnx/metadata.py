@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from yolojax.cfg.build import Cfg
@@ -10,6 +11,7 @@ from yolojax.cfg.edits import Adaptation, read_edited_cfg
 from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.extras import require
 from yolojax.formats.text import MIB, open_file, recognise
+from yolojax.onnx.ncnn import files_of, is_ncnn
 from yolojax.spec.keys import fields_of
 from yolojax.spec.settings import Suppression
 from yolojax.spec.tiling import Tiling, written
@@ -24,8 +26,8 @@ _START, _LONGEST_METADATA = b'{"yolojax":', 64 * MIB
 _AGAIN = "make it with yolojax export, and keep its metadata if another tool rewrites it"
 
 
-def is_onnx(path: str | None) -> bool:
-    return bool(path and path.lower().endswith(".onnx"))
+def is_export(path: str | None) -> bool:
+    return bool(path and path.lower().endswith((".onnx", ".param")))
 
 
 def raw_name(number: int) -> str:
@@ -49,7 +51,8 @@ class OnnxModel:
 
 
 def read_onnx(path: str) -> OnnxModel:
-    with open_file(path, "an ONNX model") as file:
+    described = str(files_of(Path(path))[2]) if is_ncnn(path) else path
+    with open_file(described, "an exported model") as file:
         kind = recognise(file.read(1024))
         file.seek(max(0, file.seek(0, 2) - _LONGEST_METADATA))
         tail = file.read()
@@ -113,18 +116,21 @@ _OPEN_KEYS = {"width", "height", "letter_box", *fields_of(Tiling)}
 
 
 def refuse_export(weights: str | None) -> None:
-    if weights and is_onnx(weights):
+    if weights and is_export(weights):
         problem = "an exported model can only be run: by eval, compare and detect"
         raise refusal(weights, problem, "use the .weights file that it was made from")
 
 
 def onnx_model(weights: str | None, is_usable: bool) -> OnnxModel | None:
-    if not (weights and is_onnx(weights)):
+    if not (weights and is_export(weights)):
         return None
     if not is_usable:
         refuse_export(weights)
     export = read_onnx(weights)
-    require("onnx", weights, ["onnxruntime", *["onnx"] * export.has_raw_heads])
+    if is_ncnn(weights):
+        require("ncnn", weights)
+    else:
+        require("onnx", weights, ["onnxruntime", *["onnx"] * export.has_raw_heads])
     return export
 
 

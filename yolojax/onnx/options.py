@@ -1,6 +1,7 @@
 """What the user asks of an export."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from yolojax.metrics.darknet_map import NMS_THRESHOLD
 
@@ -12,6 +13,7 @@ NEEDS = {"thresh": "nms", "max_detections": "nms", "calibration_images": "int8"}
 class ExportOptions:
     """docs/export.md explains each."""
 
+    format: Literal["onnx", "ncnn"] = "onnx"
     nms: bool = False
     dynamic: bool = False
     raw_heads: bool = False

@@ -12,7 +12,7 @@ from yolojax.formats.datafile import read_datafile
 from yolojax.formats.metrics import read_rows
 from yolojax.formats.weights import check_header
 from yolojax.metrics.measures import measure_in
-from yolojax.onnx.metadata import is_onnx
+from yolojax.onnx.metadata import is_export
 from yolojax.project.latest_run import LatestRun, read_latest_run
 from yolojax.project.provenance import Provenance
 from yolojax.project.published import PUBLISHED
@@ -31,7 +31,7 @@ def resolve_model(sources: Sources, listener: Listener, *, wants_images: bool = 
     if not sources.weights:
         return _latest(sources, listener, wants_images)
     sources = with_weights_file(sources, listener)
-    if is_onnx(sources.weights):
+    if is_export(sources.weights):
         if sources.cfg:
             problem = "it is not used, since an exported model holds all that it needs"
             listener.warn(Diagnostic(Location(sources.cfg), problem, "leave out --cfg", "warning"))
@@ -60,7 +60,7 @@ def with_weights_file(sources: Sources, listener: Listener) -> Sources:
 
 def names_a_model(path: str) -> bool:
     """As opposed to a cfg."""
-    if os.path.isdir(path) or is_onnx(path) or path.lower().endswith(".weights"):
+    if os.path.isdir(path) or is_export(path) or path.lower().endswith(".weights"):
         return True
     with Problems().collecting():
         return path in PUBLISHED or check_header(path) >= 0

@@ -46,7 +46,7 @@ class InitRecord:
 
     def sides(self) -> dict[str, str]:
         """By the digest of each image, unless it has copies on several."""
-        found = collections.defaultdict(set)
+        found = collections.defaultdict[str, set[str]](set)
         for path, (digest, _) in self.images.items():
             found[digest] |= {path.partition("/")[0]} - {"difficult"}
         return {digest: sides.pop() for digest, sides in found.items() if len(sides) == 1}

@@ -23,7 +23,18 @@ Loader = Literal["host", "device"]
 def cores() -> int:
     """Those that this process may use, and has the processor time to keep busy."""
     own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(own, cgroups.cores()))
+    return math.ceil(min(own, cgroups.cores(), *_limits))
+
+
+_limits: list[int] = []
+
+
+def limit_cores(count: int) -> bool:
+    """For the rest of the process. False if JAX, which asks the system, cannot be held to it."""
+    _limits.append(count)
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    return hasattr(os, "sched_setaffinity")
 
 
 def usual_workers() -> int:

@@ -17,7 +17,7 @@ from yolojax.diagnostics import Diagnostic, Location, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats.kinds import Kind
 from yolojax.formats.outputs import prepare_output
-from yolojax.onnx.metadata import is_onnx
+from yolojax.onnx.metadata import is_export
 from yolojax.onnx.options import MOST_DETECTIONS
 from yolojax.project.sources import Sources
 from yolojax.runtime.compute import Compute
@@ -45,6 +45,7 @@ LIMITS: dict[str, tuple[float, float]] = {
     "valid_percent": (0, 90),
     "max_detections": (1, MOST_DETECTIONS),
     "workers": (0, 1024),
+    "threads": (1, 1024),
     "port": (0, 2**16 - 1),
     "memory_limit": (0.001, math.inf),
     "cache": (0, 10**6),
@@ -104,6 +105,6 @@ def check_outputs(**outputs: tuple[str | None, Kind]) -> None:
 def warn_of_devices(sources: Sources, compute: Compute, listener: Listener) -> None:
     """Of the arguments that an exported model cannot use."""
     unused = {"--devices": compute.devices, "--precision": compute.precision != "auto"}
-    for flag in filter(unused.get, unused) if is_onnx(sources.weights) else ():
+    for flag in filter(unused.get, unused) if is_export(sources.weights) else ():
         problem = "it is not used, since an exported model runs as it is, on the CPU"
         listener.warn(Diagnostic(Location(flag), problem, "leave it out", "warning"))

@@ -9,7 +9,7 @@ from yolojax.diagnostics import refusal
 from yolojax.display.listener import Listener, NoRepeats
 from yolojax.formats import kinds
 from yolojax.metrics.darknet_map import MapSettings, Score
-from yolojax.onnx.metadata import is_onnx
+from yolojax.onnx.metadata import is_export
 from yolojax.project.provenance import Provenance
 from yolojax.project.resolving import resolve_model, with_weights_file
 from yolojax.project.sources import Reading, Sources
@@ -93,14 +93,14 @@ def _sources(given: Given, which: int, listener: Listener) -> Sources:
     named = given[("first", "second")[which]]
     sources = sources_from(given, cfg=None, weights=named, weights_names=None)
     sources = with_weights_file(sources, listener)
-    known, is_export = Provenance.of(sources.weights), is_onnx(sources.weights)
+    known, is_exported = Provenance.of(sources.weights), is_export(sources.weights)
 
     def chosen(name: str, is_saved: object) -> Any:
         """One that is given for both yields to what a run has saved."""
         if len(given[name]) == 2:
             return given[name][which]
-        return None if is_saved or is_export else next(iter(given[name]), None)
+        return None if is_saved or is_exported else next(iter(given[name]), None)
 
-    cfg = None if is_export else chosen("cfg", known.cfg)
+    cfg = None if is_exported else chosen("cfg", known.cfg)
     names = chosen("weights_names", known.names or known.published)
     return resolve_model(replace(sources, cfg=cfg, weights_names=names), listener)

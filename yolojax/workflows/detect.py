@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from PIL import Image
 from yolojax.dataset.dataset import folder_entries, is_clutter, list_entries
 from yolojax.dataset.paths import Locator
 from yolojax.diagnostics import InputError, Location, Problems, refusal
-from yolojax.display.draw import Captions
+from yolojax.display.draw import Captions, draw_totals
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.inference.detections import (
@@ -30,7 +31,8 @@ from yolojax.inference.loading import LoadedModel, load_model
 from yolojax.inference.pipeline import Pipeline
 from yolojax.inference.result_files import json_array
 from yolojax.media.images import ImageError, image_size
-from yolojax.media.video import Video, holds_video
+from yolojax.media.live import is_live, open_video
+from yolojax.media.video import holds_video
 from yolojax.media.video_writer import video_writer
 from yolojax.project.model import read_inputs
 from yolojax.project.resolving import resolve_model
@@ -38,6 +40,9 @@ from yolojax.project.sources import Reading, Sources
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.startup import starter
 from yolojax.spec.network import Network
+from yolojax.tracking import tracker
+from yolojax.tracking.counting import Line
+from yolojax.tracking.following import Follower
 from yolojax.workflows.arguments import check_outputs, warn_of_devices
 
 
@@ -60,6 +65,14 @@ class DetectOptions:
     json: str | None = None
     save_labels: bool = False
     overwrite_labels: bool = False
+    track: bool = False
+    tracks: str | None = None
+    line: Sequence[str | Sequence[float]] = ()
+    counts: str | None = None
+
+    @property
+    def follows(self) -> bool:
+        return bool(self.track or self.tracks or self.line or self.counts)
 
 
 def load_detector(
@@ -96,7 +109,11 @@ def detect(
     videos = [os.fspath(each) for each in found if is_path(each) and is_video(each)]
     images = [each for each in found if not is_video(each)]
     labels = options.save_labels or options.overwrite_labels
-    box_options = {"--save-labels": labels, "--save-crops": options.save_crops}
+    box_options = {
+        "--save-labels": labels,
+        "--save-crops": options.save_crops,
+        "--track": options.follows,
+    }
     model.files.task.check_box_options(box_options, problems)
     wanted = None
     with problems.collecting():
@@ -107,6 +124,8 @@ def detect(
     )
     if labeller:
         _check_labelling(labeller, images, videos, problems)
+    with problems.collecting():
+        _check_tracking(options, images, videos)
     writes = options.save_crops or not options.no_draw
     if options.save_crops and not options.out:
         problems.error(Location("save_crops"), "the crops need a folder", "pass out")
@@ -114,9 +133,9 @@ def detect(
         problems.error(Location(options.out), "this is a file", "give --out a folder")
     reading.conclude()
     batched = len(images) > 1 or bool(videos) or any(_is_tiled(x, network, exif) for x in images)
-    predictor = model.predictor(
-        network, thresh * FAINTEST if labeller else thresh, options.nms, batched
-    )
+    batched &= not any(map(is_live, videos))  # a batch would wait for frames that are yet to come
+    share = FAINTEST if labeller else tracker.FAINTEST if options.follows else 1
+    predictor = model.predictor(network, thresh * share, options.nms, batched)
     pipeline = Pipeline(predictor, names, listener, exif, wanted, options.top, unreadable)
     paths = [os.fspath(each) for each in found if is_path(each)]
     writer = Drawings(Path(options.out or ""), names, paths, listener)
@@ -124,7 +143,7 @@ def detect(
 
 
 def is_video(source: object) -> bool:
-    return is_path(source) and holds_video(os.fspath(source))
+    return is_path(source) and (is_live(os.fspath(source)) or holds_video(os.fspath(source)))
 
 
 def is_collection(source: object) -> bool:
@@ -176,26 +195,42 @@ class _Job:
         if images and self._draws:
             self.pipeline.listener.note(f"The pictures are in {self.options.out}")
 
-    def _video(self, path: str) -> Generator[Detections, None, None]:
-        count, tag = 0, self.writer.tag(path)
+    def _video(self, source: str) -> Generator[Detections, None, None]:
+        options, listener, count = self.options, self.pipeline.listener, 0
+        lines = list(map(Line.of, options.line))
+        follower = Follower(self.thresh, lines, options.tracks, options.counts)
         try:
-            video = Video(path, self.options.frame_stride)
-            output = (
-                self.writer.video_path(path, self.options.video_format) if self._draws else None
-            )
-            with video_writer(output, video, tag) if output else contextlib.nullcontext() as write:
-                for seen in self.pipeline.in_video(video):
-                    found, count = seen[seen.scores > self.thresh], count + 1
-                    if self.options.save_crops:
-                        self.writer.crops(path, found)
+            video = open_video(source, options.frame_stride, listener.note)
+            name = re.sub(r"\W+", "-", video.name).strip("-") if is_live(source) else source
+            output = self.writer.video_path(name, options.video_format) if self._draws else None
+            with contextlib.ExitStack() as held:
+                write = output and held.enter_context(
+                    video_writer(output, video, self.writer.tag(name))
+                )
+                for seen in held.enter_context(contextlib.closing(self.pipeline.in_video(video))):
+                    found = (
+                        follower.follow(seen)
+                        if options.follows
+                        else seen[seen.scores > self.thresh]
+                    )
+                    if options.save_crops:
+                        self.writer.crops(name, found)
                     if write:
-                        write(np.asarray(self._drawn(found)))
+                        picture = self._drawn(found)
+                        if lines:
+                            draw_totals(picture, lines, follower.counter.summary())
+                        write(np.asarray(picture), found.time or 0)
+                    count += 1
                     yield found
         except InputError as error:
             self.pipeline.pass_over(error)
         else:
-            drawn = f", drawn in {output}" if output else ""
-            self.pipeline.listener.note(f"{path}: {count} frames{drawn}")
+            listener.note(
+                f"{video.name}: {count} frames" + (f", drawn in {output}" if output else "")
+            )
+        finally:
+            if lines and follower.has_begun:
+                listener.say("\n".join(follower.counter.summary()))
 
 
 def _check_labelling(
@@ -207,6 +242,18 @@ def _check_labelling(
     labeller.check(paths, problems)
     if videos:
         problems.warn(Location(videos[0]), "a video gets no label files", "use --json")
+
+
+def _check_tracking(options: DetectOptions, images: list[ImageSource], videos: list[str]) -> None:
+    if options.follows and images:
+        raise refusal("--track", "only a video or a camera can be tracked", "leave out the images")
+    if len(videos) > 1 and (options.tracks or options.counts):
+        raise refusal("--tracks and --counts", "each file holds one video", "name one at a time")
+    if options.counts and not options.line:
+        raise refusal("--counts", "there is no line to count at", "add --line X1,Y1,X2,Y2")
+    for line in options.line:
+        Line.of(line)
+    check_outputs(tracks=(options.tracks, kinds.TRACKS), counts=(options.counts, kinds.COUNTS))
 
 
 def _is_tiled(image: ImageSource, network: Network, exif: bool) -> bool:
@@ -222,7 +269,9 @@ def _is_tiled(image: ImageSource, network: Network, exif: bool) -> bool:
 def _expand(source: ImageSource, problems: Problems) -> Iterator[ImageSource]:
     """A folder or a list gives its images."""
     name = os.fspath(source) if is_path(source) else None
-    if name is not None and not os.path.exists(name):
+    if name and is_live(name):
+        yield name
+    elif name is not None and not os.path.exists(name):
         problems.error(Location(name), "there is no such file or folder", "check the path")
     elif name and is_collection(name):
         with problems.collecting():

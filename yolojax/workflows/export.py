@@ -9,18 +9,21 @@ import numpy as np
 
 from yolojax.cfg.build import Cfg
 from yolojax.dataset.dataset import Dataset
+from yolojax.dataset.synthetic import draw_sample
 from yolojax.diagnostics import Diagnostic, InputError, Location, refusal
 from yolojax.display.listener import Listener, NoRepeats
 from yolojax.extras import require
 from yolojax.formats import kinds
-from yolojax.formats.classes import are_numbered
+from yolojax.formats.classes import are_numbered, listed
 from yolojax.formats.outputs import prepare_output, write_bytes
 from yolojax.inference.loading import ExportedModel, load_for_scoring
 from yolojax.media.images import ImageError, read_image
 from yolojax.metrics.accuracy import AnyScore
 from yolojax.metrics.darknet_map import NMS_THRESHOLD, MapSettings
+from yolojax.onnx.engine import session_of
 from yolojax.onnx.export import check_options, exported, unrounded
-from yolojax.onnx.metadata import is_onnx, refuse_export
+from yolojax.onnx.metadata import is_export, refuse_export
+from yolojax.onnx.ncnn import files_of, is_ncnn, prepare_files, write_ncnn
 from yolojax.onnx.options import MOST_DETECTIONS, NEEDS, USUAL_DETECTIONS, ExportOptions
 from yolojax.project.data import Data, read_split
 from yolojax.project.latest_run import data_of_run
@@ -35,10 +38,12 @@ from yolojax.tasks import task_of
 from yolojax.tiling.statistics import statistics_of
 from yolojax.workflows.arguments import Given, options_from
 
+_CHECKED = 8  # images, on which a converted model must agree with ours
+
 
 @dataclass(frozen=True)
 class Export:
-    """An ONNX file that has been written.
+    """A model that has been written.
 
     Attributes:
         path: The file.
@@ -56,7 +61,11 @@ def export_options(given: Given) -> ExportOptions:
     """`nms` is a switch, or the overlap to use."""
     nms = given["nms"]
     overlap = nms if isinstance(nms, float | int) and not isinstance(nms, bool) else NMS_THRESHOLD
-    options = options_from(ExportOptions, given, nms=bool(nms), iou_thresh=overlap)
+    kind = given["format"] or ("ncnn" if is_ncnn(given["out"]) else "onnx")
+    options = options_from(ExportOptions, given, format=kind, nms=bool(nms), iou_thresh=overlap)
+    for name in ("nms", "dynamic", "raw_heads", "int8") if options.format == "ncnn" else ():
+        if getattr(options, name):
+            raise refusal(f"--{name.replace('_', '-')}", "it is for ONNX alone", "leave it out")
     for name, needed in NEEDS.items():
         if getattr(options, name) != getattr(ExportOptions, name) and not getattr(options, needed):
             flag = f"--{name.replace('_', '-')}"
@@ -73,12 +82,14 @@ def export(sources: Sources, out: str | None, options: ExportOptions, listener: 
     if not (sources.data or sources.names):
         sources = replace(sources, data=data_of_run(str(sources.weights)))
     require("onnx", "export", ["onnx", "onnxruntime"] if options.rounds else ["onnx"])
+    if options.format == "ncnn":
+        require("ncnn", "--format ncnn", ["onnxruntime", "ncnn", "pnnx"])
     listener = NoRepeats(listener)
     reading = Reading(listener)
     problems, (data, model) = reading.problems, read_inputs(sources, reading)
     if options.int8 and not sources.data:
         problems.error(Location("--int8"), "it needs the training images", "pass --data")
-    if options.rounds and out and not is_onnx(out):
+    if options.rounds and options.format == "onnx" and out and not is_export(out):
         problems.error(Location(out), "it could not be scored", "end its name in .onnx")
     train = read_split(data, "train", None, reading, labelled=False) if options.int8 else None
     if model:
@@ -90,7 +101,11 @@ def export(sources: Sources, out: str | None, options: ExportOptions, listener: 
             model, weights = read_trained(model, reading)
     reading.conclude()
     assert model
-    path, network = Path(out or f"{Path(str(sources.weights)).stem}.onnx"), model.network
+    stem, network = Path(str(sources.weights)).stem, model.network
+    if options.format == "ncnn":
+        plain = exported(network, weights.arrays, model.names, ExportOptions(), [], listener)
+        return _export_ncnn(out or stem, plain, network, data, options, listener)
+    path = Path(out or f"{stem}.onnx")
     prepare_output(path, kinds.ONNX)
     if options.nms and not options.max_detections:
         options = replace(options, max_detections=_rows_for(data, model.cfg))
@@ -113,6 +128,31 @@ def export(sources: Sources, out: str | None, options: ExportOptions, listener: 
         problem = f"the export is saved, but cannot be scored: {found.problem}"
         listener.warn(Diagnostic(found.where, problem, found.fix, "warning"))
         return Export(path)
+
+
+def _export_ncnn(
+    out: str, model: bytes, network: Network, data: Data, options: ExportOptions, listener: Listener
+) -> Export:
+    if is_export(out) and not is_ncnn(out):
+        raise refusal(out, "an ncnn model is not an .onnx file", "end the name in .param")
+    path = Path(out if is_ncnn(out) else f"{out.removesuffix('.ncnn')}.ncnn.param")
+    prepare_files(path)
+    reading, split = Reading(listener), "valid" if data.has("valid") else "train"
+    images = read_split(data, split, None, reading, labelled=False)
+    reading.conclude()
+    inputs = _Calibration(network, images, _CHECKED) if images else _drawn_inputs(network)
+    worst = write_ncnn(path, model, inputs, session_of(model), options.half)
+    shown = f"{len(inputs)} images" if images else "drawn pictures, as --data names no real ones"
+    listener.note(f"Saved {listed(map(str, files_of(path)))}, {_intake(network, options)}")
+    listener.note(f"On {shown}, its boxes and scores are within {worst:.1g} of ours")
+    return Export(path)
+
+
+def _drawn_inputs(network: Network) -> list[np.ndarray]:
+    draws, view = np.random.default_rng(0), task_of(network).view(network)
+    pictures = (draw_sample(draws).pixels[..., : network.graph.channels] for _ in range(_CHECKED))
+    cut = (view.windows(each.shape[:2])[0].cut(each) for each in pictures)
+    return [np.ascontiguousarray(each.transpose(2, 0, 1)[None]) for each in cut]
 
 
 def _rows_for(data: Data, cfg: Cfg) -> int:
