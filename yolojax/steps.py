@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, UInt8
 
 from yolojax import optimizer
-from yolojax.heads import ignoring
+from yolojax.heads import gaps, ignoring
 from yolojax.heads.batched import decode_all
 from yolojax.model import Detector
 from yolojax.ops import gradient_range
@@ -244,7 +244,9 @@ def _pass(
     taught = ignoring.without_ignored(truths) if model.graph.ignores else truths
     costs, slopes = per_mini_batch(judge, model.together, outputs, taught, moment.mini_batches)
     if model.graph.ignores:
-        slopes = ignoring.ignore(model.graph, outputs, slopes, truths)
+        slopes = ignoring.ignore(model.graph, slopes, truths)
+    if model.graph.label_gaps:
+        slopes = gaps.allow_for_gaps(model.graph, hyper, size, outputs, slopes, truths)
     (gradients,) = pull_back([factor * slope for slope in slopes])
     return gradients, batch_stats, costs.sum()
 

@@ -28,7 +28,7 @@ import yolojax
 from yolojax.dataset.gaps import gap_rows
 from yolojax.dataset.synthetic import write_dataset
 from yolojax.formats.label_records import LabelRecord, read_records, write_records
-from yolojax.heads import ignoring
+from yolojax.heads.gaps import allow_for_gaps
 
 FIXED = "--cfg", "net.cfg", "--weights", "fixed.weights"
 
@@ -66,19 +66,22 @@ def test_adding_a_class_records_where_it_was_not_labelled(project):
 
 
 @pytest.mark.parametrize("classes", [3, 40])
-def test_a_slot_is_spared_as_far_as_it_believes_in_an_unlabelled_class(classes):
-    text = CFG.replace("classes=3", f"classes={classes}").replace("hue", "label_gaps=1\nhue")
-    graph = network_of(text.replace("filters=16", f"filters={2 * (5 + classes)}")).graph
-    raw = np.full((1, 4, 4, 2, 5 + classes), -20, np.float32)
-    raw[..., 0, -1] = raw[..., 1, 5] = 3  # the first anchor believes in the last class
-    raw[..., 4] = -20
-    record = LabelRecord(frozenset([classes - 1]), ((1, 0.125, 0.125, 0.2, 0.2),))
-    truths = gap_rows(record)[None] * np.array([1, 1, 1, -1, 1], np.float32)
-    flat = jnp.asarray(raw.reshape(1, 4, 4, -1))
-    (slopes,) = ignoring.ignore(graph, [flat], [jnp.ones_like(flat)], jnp.asarray(truths))
-    expected = np.ones_like(raw)
-    expected[..., 0, 4] = expected[0, 0, 0, :, 4] = 0
-    np.testing.assert_allclose(slopes.reshape(raw.shape), expected, atol=1e-5)
+def test_a_gap_spares_slots_and_gives_sure_objects_its_classes(classes):
+    text = CFG.replace("classes=3", f"classes={classes}")
+    network = network_of(text.replace("filters=16", f"filters={2 * (5 + classes)}"))
+    raw = np.zeros((1, 4, 4, 2, 5 + classes), np.float32)
+    raw[..., 4:] = -20
+    raw[..., 0, -1] = raw[..., 1, 5] = 0  # the first anchor believes in the last class
+    raw[0, 0, 0, 1, 4] = raw[0, 3, 3, 1, 4] = 3  # two sure objects, of which the second has a label
+    gap = gap_rows(LabelRecord(frozenset([classes - 1]))) * np.array([1, 1, 1, -1, 1], np.float32)
+    truths = jnp.asarray(np.vstack([gap, [0, 0.875, 0.875, 0.3, 0.3]])[None], jnp.float32)
+    slopes = np.zeros_like(raw)
+    slopes[..., 4] = 1
+    given = ([jnp.asarray(each.reshape(1, 4, 4, -1))] for each in (raw, slopes))
+    (found,) = allow_for_gaps(network.graph, network.hyper, (32, 32), *given, truths)
+    slopes[..., 0, 4] = 0
+    slopes[0, 0, 0, 1, [5, -1]] = 0.5, -1
+    np.testing.assert_allclose(found.reshape(raw.shape), slopes, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -115,3 +115,14 @@ def test_the_page_shows_each_classs_suspects_with_their_files(fixed, tab):
     before = picture.bounding_box()["width"]
     picture.click()
     assert picture.bounding_box()["width"] > 2 * before
+
+
+def test_a_sure_gap_comes_before_labels_that_are_faintly_doubted():
+    suspects = LabelIssues(2)
+    for number in range(40):
+        faint = [(1, C, 0.07), (0, C, 0.03)] * (number < 5)
+        suspects.observe(scored(number, [(0, A), (0, C)], [(0, A, 0.9), *(faint or [(0, C, 0.8)])]))
+    suspects.observe(scored(40, [], [(0, B, 0.9)]))
+    first, *others = suspects.ranked()
+    assert (first["image"], first["reason"]) == (40, MISSING)
+    assert all(each["suspicion"] < 0.4 for each in others)

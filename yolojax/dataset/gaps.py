@@ -1,4 +1,4 @@
-"""The parts of images that must not be taught as background, as rows for `heads/ignoring.py`."""
+"""The parts of images that must not be taught as background, as rows of truths."""
 
 import collections
 
@@ -9,7 +9,7 @@ from yolojax.dataset.path_classes import WHOLE_IMAGE
 from yolojax.formats.label_records import LabelRecord
 from yolojax.spec.graph import GAP_BITS, GAP_BLOCKS
 
-_REPEAT_POWER, _MOST_REPEATS = 0.7, 4
+_MOST_REPEATS = 4
 
 
 def has_gaps(dataset: Dataset) -> bool:
@@ -37,5 +37,5 @@ def epoch_of(dataset: Dataset) -> np.ndarray:
     for index, rows in enumerate(dataset.boxes if lacking else ()):
         labelled = len(dataset) - max((lacking[int(label)] for label in rows[:, 0]), default=0)
         rarity = len(dataset) / max(labelled, 1)
-        repeats[index] = min(round(rarity**_REPEAT_POWER), _MOST_REPEATS)
+        repeats[index] = min(round(rarity**0.5), _MOST_REPEATS)
     return np.arange(len(dataset)).repeat(repeats)

@@ -21,6 +21,7 @@ _SAME, _WELL_PLACED, _APART, _TOUCHING = 0.5, 0.65, 0.3, 0.1  # IoUs
 # A model that has learned a wrong class by heart still gives others a part of the label's score.
 _LEAST_CONFUSION, _PLAIN_CONFUSION = 0.05, 0.2
 _USUALLY_CONFUSED = 0.03  # of the labels
+_FAINT, _HABIT = 0.25, 10  # a share of the usual score, and a number of suspects
 _BINS, _SMOOTHING = 50, 0.12  # of the square roots of scores
 
 # `truth` is the label's place among the image's. `against` is from 0 to 1: how far the detection,
@@ -67,6 +68,9 @@ class LabelIssues:
         rows["suspicion"] *= 1 - nearness * (rows["reason"] == MISPLACED)
         confused = rows["reason"] == CONFUSED
         rows["suspicion"][confused] = self._of_confusions(rows["against"][confused])
+        # A faint detection is weak evidence, however rare it is.
+        strength = (rows["score"] / (_FAINT * self._usual_score())).clip(max=1)
+        rows["suspicion"] *= np.where(rows["reason"] == UNSEEN, 1, strength)
         rows = rows[np.argsort(-rows["suspicion"], kind="stable")]
         labels = (rows["image"].astype(np.int64) << 32) + rows["truth"]
         rows = rows[(rows["truth"] == NONE) | (ranks_within(labels) == 0)]
@@ -74,7 +78,18 @@ class LabelIssues:
         gaps = rows["reason"] == MISSING
         rows["suspicion"][gaps] *= 0.9 ** np.minimum(ranks_within(rows["image"][gaps]), 3)
         rows = rows[rows["suspicion"] >= LEAST_SUSPICION]
+        rows = rows[np.argsort(-rows["suspicion"], kind="stable")]
+        # Many gaps of one class are a habit of the labeller's, which a few will show.
+        alike = ranks_within(rows["reason"] + (CONFUSED + 1) * (rows["detected"].astype(int) + 1))
+        alike *= np.isin(rows["reason"], [MISSING, UNSEEN])
+        excess = rows["suspicion"] - LEAST_SUSPICION
+        rows["suspicion"] = LEAST_SUSPICION + excess / (1 + np.log1p(alike / _HABIT))
         return rows[np.argsort(-rows["suspicion"], kind="stable")]
+
+    def _usual_score(self) -> float:
+        """The median of the detections that lie on a label."""
+        counts = self._counts[..., 1].sum(0).cumsum()
+        return float((np.searchsorted(counts, counts[-1] / 2) + 0.5) / _BINS) ** 2
 
     def _of_confusions(self, shares: np.ndarray) -> np.ndarray:
         """Their suspicions. The more labels the model wavers over, the less each one says."""
