@@ -17,7 +17,7 @@ from yolojax.cli.main import VERBS
 from yolojax.dataset.synthetic import write_dataset
 from yolojax.formats.weights import Weights, initial_arrays, write_weights
 from yolojax.project.published import PUBLISHED
-from yolojax.review.server import ReviewServer
+from yolojax.reviewing.server import ReviewServer
 
 
 def test_the_key_reference_is_current():

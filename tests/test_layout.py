@@ -14,7 +14,7 @@ BASE = ["diagnostics", "extras", "signals", "spec"]
 HOST = ["formats", "cfg", "media", "dataset", "metrics", "display", "tiling", "tasks"]
 CORE = ["ops", "heads", "recipes", "model", "optimizer", "steps"]
 FEATURES = ["onnx", "project", "loader", "importers", "report", "inference", "training", "sweeps"]
-FEATURES += ["review", "tracking"]
+FEATURES += ["reviewing", "tracking"]
 ORDER = [*BASE, *HOST, *CORE, "runtime", *FEATURES, "workflows", "api", "cli", "__main__"]
 WITHOUT_JAX = [*BASE, *HOST, "onnx", "project", "importers", "report"]
 

@@ -87,7 +87,7 @@ def test_a_stored_classifier_scores_as_it_did(second, monkeypatch):
     succeed(
         "eval", "--weights", "project/backup/net_last.weights", *second[2:], "--json", "now.json"
     )
-    assert stored("now.json") == stored("score.json")
+    assert stored("now.json") == stored("score.json") | {"left_out": 0, "on_training_images": False}
 
 
 def test_version_one_files_still_open(project):

@@ -44,6 +44,12 @@ OUTPUTS = {
     "detect --out": (("detect", PHOTO, *MODEL, "--out", "o"), "o/valid_0000.jpg"),
     "detect crops": (("detect", PHOTO, *MODEL, "--save-crops"), CROP),
     "detect video": (("detect", "clip.mp4", *MODEL, "--out", "o"), "o/clip.mp4"),
+    "detect --tracks": (("detect", "clip.mp4", *MODEL, "--tracks", "o.txt"), "o.txt"),
+    "detect --counts": (
+        ("detect", "clip.mp4", *MODEL, "--line", "9,0,9,64", "--counts", "o.csv"),
+        "o.csv",
+    ),
+    "export ncnn": (("export", *MODEL, "--format", "ncnn"), "fixed.ncnn.bin"),
     "detect labels": (("detect", PHOTO, *MODEL, "--overwrite-labels"), "obj/valid_0000.txt"),
     "detector test": (TEST, "predictions.jpg"),
     "detector -out": ((*TEST, "-out", "o.json"), "o.json"),
@@ -96,7 +102,7 @@ def test_only_the_rule_opens_files_for_writing():
     found = {p.name for p, text in texts.items() if re.search(writing, text.replace('"rb"', ""))}
     assert found == {
         "outputs.py", "video_writer.py", "writing.py", "archives.py", "run_files.py",
-        "step_cache.py", "store.py",
+        "step_cache.py", "store.py", "ncnn.py",
     }  # fmt: skip
 
 

@@ -281,6 +281,7 @@ STOPPING = """
 import itertools, os, shutil, signal, sys
 from yolojax.cli.main import main
 import yolojax.cli.init
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def stopping(rename):
     def call(*paths, **options):

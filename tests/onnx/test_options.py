@@ -12,6 +12,8 @@ import pytest
 from helpers import REFERENCE, refuse, sets, succeed
 from networks import CLASSIFIERS, make_weights
 
+from yolojax.dataset.synthetic import write_dataset
+
 FILES = "--cfg", "net.cfg", "--weights", "net.weights"
 
 
@@ -104,7 +106,7 @@ def kernel_types(model):
     [("--half", "float16"), ("--int8", "int8"), ("--int8 --half --nms --dynamic", "int8")],
 )
 def test_a_lower_precision_prints_its_map_beside_the_originals(flags, kind, trained):
-    Path("own.data").write_text("train=valid.txt\nvalid=valid.txt\nnames=obj.names\n")
+    write_dataset(Path("drawn"), train=16, valid=200).rename("own.data")  # fewer give a noisy mAP
     done = succeed("export", *FILES, "--data", "own.data", "--out", "m.onnx", *flags.split())
     ours, theirs = map(float, re.findall(r"0\.\d{4}", done.out)[:2])
     succeed("eval", "--weights", "m.onnx", "--data", "own.data", "--json", "ours.json")

@@ -225,7 +225,7 @@ def test_an_empty_list_and_no_train_key():
 def test_no_valid_key_warns_only_if_map_is_wanted():
     edit("obj.data", "valid = valid.txt", "")
     assert "no valid key" not in succeed(*TRAIN).err
-    assert "mAP measures the training images" in succeed(*TRAIN, "--map").err
+    assert "the training list is scored" in succeed(*TRAIN, "--map").err
 
 
 def test_class_counts_that_differ():

@@ -105,7 +105,7 @@ def test_the_page_shows_names_as_text_and_filters_by_class(labelled, tab):
     figures, score = shown_figures(tab), json.loads(Path("score.json").read_text())
     assert figures["Darknet mAP@0.50"] == f"{score['map']:.4f}"
     assert figures["COCO AP50"] == f"{score['coco']['ap50']:.4f}"
-    assert (figures["Misses"], figures["False alarms"]) == ("3", "191")
+    assert (figures["Misses at 0.25"], figures["False alarms at 0.25"]) == ("3", "191")
     assert tab.locator("option").all_text_contents() == ["All classes", *NAMES]
     assert visible(tab, "#classes button") == [NAMES[0], NAMES[2], NAMES[1]]
     assert visible(tab, ".matrix tbody th") == [*NAMES, "nothing"]

@@ -38,7 +38,7 @@ def test_a_run_writes_its_files_and_darknets_lines():
 
     endings = (
         "4.weights best.weights final.weights last.weights chart.png effective.cfg metrics.jsonl"
-        " checkpoint.npz checkpoint.previous.npz classes.names page.html"
+        " checkpoint.npz checkpoint.previous.npz classes.names page.html trained.json"
     )
     assert {path.name for path in Path("backup").glob("net_*")} == {
         f"net_{e}" for e in endings.split()

@@ -13,6 +13,7 @@ from yolojax.importers.cvat_xml import read_cvat
 from yolojax.importers.file_index import stem
 from yolojax.importers.formats import FORMATS
 
+_PER_IMAGE = "voc", "labelme", "createml"
 _LEVELS = 3  # a project has its names two folders above its labels, in `obj/train`
 
 
@@ -44,7 +45,8 @@ def described_near(folder: Path) -> set[str]:
     stems = set()
     for home in homes | set(near[:2]):
         for path in (path for path in _files_in(home) if path.lower().endswith((".xml", ".json"))):
-            stems |= {stem(path)} if home in homes else set()
+            if home in homes and any(FORMATS[name].sign.is_on(path) for name in _PER_IMAGE):
+                stems.add(stem(path))
             for name, read in (("coco", read_coco), ("cvat", read_cvat)):
                 with Problems().collecting():
                     if FORMATS[name].sign.is_on(path):

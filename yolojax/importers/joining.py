@@ -81,14 +81,14 @@ def _add_classes(whole: Collection, part: Collection, wanted: Sequence[str]) -> 
 def _relabel(old: Item, new: Item, classes: set[int]) -> bool:
     """The later data set decides on the classes that it has, unless it only repeats what it said
     before someone mended them. A model never overrules a person. Says whether anything changed."""
-    before, is_usable = (
-        old.label_digest(),
-        new.labelled and new.record.by_model <= old.record.by_model,
-    )
+    before = old.label_digest()
+    is_usable = new.labelled and (old.record.by_model or not new.record.by_model)
     classes = classes - new.record.unlabelled
     if is_usable:
         unlabelled = old.record.unlabelled - classes
-        old.record = replace(old.record, unlabelled=unlabelled, by_model=new.record.by_model)
+        keeps_guesses = old.record.by_model and any(row[0] not in classes for _, row in old.rows)
+        by_model = new.record.by_model or keeps_guesses
+        old.record = replace(old.record, unlabelled=unlabelled, by_model=by_model)
     if is_usable and new.label_digest() != old.known_labels:
         regions = tuple(dict.fromkeys(old.record.ignored + new.record.ignored))
         old.record = replace(old.record, ignored=regions, confirmed=False)

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +49,7 @@ class Labeller:
     def __init__(
         self,
         names: Sequence[str],
-        wanted: Container[int] | None,
+        wanted: Sequence[int] | None,
         thresh: float,
         overwrite: bool,
         listener: Listener,
@@ -67,9 +67,8 @@ class Labeller:
 
     def check(self, images: Iterable[str], problems: Problems) -> None:
         """The class ids must mean what they mean in the labels that are there already."""
-        for folder in sorted(
-            {path.parent for path in map(self._finder.destination, images) if path}
-        ):
+        folders = {path.parent for path in map(self._finder.destination, images) if path}
+        for folder in sorted(folders):
             with problems.collecting():
                 self._classes[folder] = self._classes_of(folder)
                 self._records[folder] = read_records(folder)
@@ -110,11 +109,7 @@ class Labeller:
         self._doubtful += [f"{image}: {doubt}"] if doubt else []
         self._backgrounds += not (text or doubt)
         if text or not doubt:
-            known = {
-                place
-                for label, place in enumerate(places)
-                if self._wanted is None or label in self._wanted
-            }
+            known = places if self._wanted is None else [places[label] for label in self._wanted]
             unlabelled = frozenset(range(len(self._classes[path.parent]))).difference(known)
             rows = (list(map(float, line.split())) for line in text.splitlines())
             record = LabelRecord(unlabelled, by_model=True).about(rows)

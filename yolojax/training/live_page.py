@@ -71,11 +71,7 @@ class LivePage:
             time.sleep(SECONDS_TO_DELIVER)
 
     def whole(self, script: str = "") -> str:
-        copy = f"When the run ends, this page is saved as {self.saved_as}, and the server stops."
-        pointer = tag("p", copy, class_="note", id="saved") if script else ""
-        return page(
-            self.title, tag("div", self.content(), id="live"), pointer, style=_STYLE, script=script
-        )
+        return page(self.title, tag("div", self.content(), id="live"), style=_STYLE, script=script)
 
     def _first(self) -> str:
         self._watched_at = time.monotonic()
@@ -91,6 +87,7 @@ class LivePage:
         state = tag(
             "p", ending or "The run is training.", id="state", data_ended=bool(ending) and 1
         )
+        saved = f"Once the run ends and its server stops, this page is in {self.saved_as}"
         across = Axis("iteration", 0, self.max_batches)
         measure = measure_in(self.history.rows)
         scores = Series("", _thinned(*self.history.series(measure.key)), "red", dots=True)
@@ -100,7 +97,7 @@ class LivePage:
                 section(measure.title, "", chart([scores], across, Axis(measure.name, 0, 1)))
             )
         return join([
-            tag("h1", self.title), state, figures(self._figures(bool(ending))),
+            tag("h1", self.title), state, tag("p", saved, class_="note"), figures(self._figures(bool(ending))),
             tag("div", *charts, class_="columns"), self._classes(),
         ])  # fmt: skip
 

@@ -16,9 +16,9 @@ from yolojax.project.latest_run import read_latest_run
 from yolojax.project.model import read_inputs
 from yolojax.project.resolving import resolve_model
 from yolojax.project.sources import Reading, Sources
-from yolojax.review.editing import Editor
-from yolojax.review.queue import Entry, Findings, entries_of
-from yolojax.review.server import ReviewServer
+from yolojax.reviewing.editing import Editor
+from yolojax.reviewing.queue import Entry, Findings, entries_of
+from yolojax.reviewing.server import ReviewServer
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.startup import starter
 from yolojax.signals import interruptible

@@ -24,7 +24,7 @@ from yolojax.formats.label_records import (
 from yolojax.formats.labels import MOST_BOXES, LabelReader, Row
 from yolojax.formats.outputs import backup_path, write_bytes, write_text
 from yolojax.metrics.nms import best_overlaps
-from yolojax.review.queue import SAME_OBJECT, Entry
+from yolojax.reviewing.queue import SAME_OBJECT, Entry
 
 
 class ChangedElsewhere(Exception):

@@ -38,6 +38,6 @@ def review_page() -> str:
             id="frame",
         ),
         tag("p", tag("code", id="file"), tag("br"), _HELP, class_="note"),
-        style=asset("yolojax.review", "review.css"),
-        script=asset("yolojax.review", "review.js"),
+        style=asset("yolojax.reviewing", "review.css"),
+        script=asset("yolojax.reviewing", "review.js"),
     )

@@ -12,8 +12,8 @@ from PIL import Image
 
 from yolojax.diagnostics import InputError
 from yolojax.media.images import ImageError, read_image
-from yolojax.review.editing import ChangedElsewhere, Editor
-from yolojax.review.page import review_page
+from yolojax.reviewing.editing import ChangedElsewhere, Editor
+from yolojax.reviewing.page import review_page
 from yolojax.runtime.server import LOOPBACK, Address, Server
 
 _LONGEST_SIDE, _LARGEST_BODY = 4096, 2**24

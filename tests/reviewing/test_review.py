@@ -12,9 +12,9 @@ import pytest
 from helpers import TRAIN, launch, succeed, training_set
 
 from yolojax.formats.label_records import LabelRecord, read_records, write_records
-from yolojax.review.editing import Editor
-from yolojax.review.queue import Entry, Suggestion
-from yolojax.review.server import ReviewServer
+from yolojax.reviewing.editing import Editor
+from yolojax.reviewing.queue import Entry, Suggestion
+from yolojax.reviewing.server import ReviewServer
 
 pytest_plugins = ["browser"]
 
