@@ -47,16 +47,17 @@ def main() -> None:
     parser.add_argument("--cfg", default="yolo-fastest-1.1.cfg")
     parser.add_argument("--weights", default=SHARED / "models/yolo-fastest-1.1.weights")
     parser.add_argument("--data", default=SHARED / "data/coco64/obj.data")
+    parser.add_argument("--options", nargs="+", default=OPTIONS, help='"" is the plain file')
     args, photo = parser.parse_args(), min(SHARED.glob("data/coco64/obj/*.jpg"))
     describe_machine()
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{number}.onnx") for number in range(len(OPTIONS))]
-        for path, words in zip(paths, OPTIONS, strict=True):
+        paths = [Path(folder, f"{number}.onnx") for number in range(len(args.options))]
+        for path, words in zip(paths, args.options, strict=True):
             options = dict.fromkeys(words.split(), True)
             yolojax.export(args.cfg, args.weights, path, data=args.data, **options)
         size = read_onnx(str(paths[0])).size[::-1]
         pixels = cv2.dnn.blobFromImage(cv2.imread(str(photo)), 1 / 255, size, swapRB=True)
-        for path, words, took in zip(paths, OPTIONS, milliseconds(paths, pixels), strict=True):
+        for path, words, took in zip(paths, args.options, milliseconds(paths, pixels), strict=True):
             score, kilobytes = yolojax.evaluate(None, args.data, path), path.stat().st_size / 1000
             print(f"{words or 'plain':10} {kilobytes:6.0f} kB  mAP {score.map:.4f}  {took:.1f} ms")
         starts = [seconds_to_detect(paths[0], photo) for _ in range(STARTS)]

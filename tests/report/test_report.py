@@ -116,7 +116,7 @@ def test_the_page_shows_names_as_text_and_filters_by_class(labelled, tab):
     assert len(visible(tab, ".chart")) == 2
 
     tab.select_option("#class", label="<script>")
-    assert shown_figures(tab).items() >= {("Misses", "2"), ("False alarms", "0")}
+    assert shown_figures(tab).items() >= {("Misses at 0.25", "2"), ("False alarms at 0.25", "0")}
     assert visible(tab, "#gallery figcaption span") == ["2 misses, 0 false alarms"]
     assert visible(tab, "#gallery .miss") == ["<script>"] * 2
     assert visible(tab, "#gallery .alarm") == [

@@ -97,7 +97,8 @@ class LivePage:
                 section(measure.title, "", chart([scores], across, Axis(measure.name, 0, 1)))
             )
         return join([
-            tag("h1", self.title), state, tag("p", saved, class_="note"), figures(self._figures(bool(ending))),
+            tag("h1", self.title), state, tag("p", saved, class_="note"),
+            figures(self._figures(bool(ending))),
             tag("div", *charts, class_="columns"), self._classes(),
         ])  # fmt: skip
 
