@@ -41,6 +41,7 @@ File: TypeAlias = str | os.PathLike[str]
 ClassNames: TypeAlias = File | Sequence[str]
 Overrides: TypeAlias = Mapping[str, object]
 Tile: TypeAlias = str | int | Sequence[int]
+InputSize: TypeAlias = str | int | Sequence[int]
 Devices: TypeAlias = Union[int, str, "Device", Sequence[Union[int, "Device"]]]
 
 

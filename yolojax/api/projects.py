@@ -8,6 +8,7 @@ from yolojax.api.arguments import (
     File,
     FileArguments,
     InitArguments,
+    InputSize,
     given,
     public,
 )
@@ -27,6 +28,9 @@ def init(
     out: File,
     *,
     cfg: File | None = None,
+    recipe: str | None = None,
+    size: InputSize | None = None,
+    epochs: int | None = None,
     names: ClassNames | None = None,
     images: File | None = None,
     format: str | None = None,
@@ -48,6 +52,9 @@ def init(
         source: A folder, a `.zip` or a file of labels; or a list of several, to be joined.
         out: The folder to write.
         cfg: The cfg to fit. The default is `yolov4-tiny.cfg`, or a classifier for class folders.
+        recipe: `"darknet"` or `"tuned"`. The default is the tuned one, if the cfg allows.
+        size: The network's input, such as `(640, 480)`. The default suits the boxes and pictures.
+        epochs: The run's length, as the times that it shows each image.
         names: The class names in the order wanted, as a list or a file.
         images: The images' folder, if it is not within `source`.
         format: Which labels to read, if there are several kinds.

@@ -8,6 +8,7 @@ from typing import Any, Literal, Unpack
 from yolojax.api.arguments import (
     BackboneArguments,
     File,
+    InputSize,
     Overrides,
     RunArguments,
     as_list,
@@ -39,6 +40,9 @@ def train(
     *,
     backup: File | None = None,
     recipe: str | None = None,
+    size: InputSize | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     clear: bool = False,
     resume: bool = False,
@@ -68,6 +72,9 @@ def train(
         weights: Weights or a backbone to start from. A published name downloads by itself.
         backup: The output folder, instead of the one that the `.data` file names.
         recipe: `"darknet"` or `"tuned"`, in place of the cfg's.
+        size: The network's input: `"640x480"`, `(640, 480)`, or 640 for a square.
+        epochs: The run's length, as the times that it shows each image.
+        minutes: Fit the whole schedule into this time, compiling included.
         seed: Fixes every random choice.
         clear: Start at iteration 0, whatever `weights` has seen.
         resume: Continue from the checkpoint in the output folder, if there is one.

@@ -57,8 +57,7 @@ def differing_keys(learned: Cfg, cfg: Cfg, heads: Collection[int]) -> list[str]:
 
 
 def _is_set(head: Section, key: str) -> bool:
-    entries = map(head.entries.get, (key, "mask") if key == "anchors" else (key,))
-    return any(entry and entry.is_override for entry in entries)
+    return head.is_set(key) or (key == "anchors" and head.is_set("mask"))
 
 
 def keep_decoding(learned: Cfg, cfg: Cfg, draft: list[Section], heads: Collection[int]) -> None:

@@ -49,7 +49,7 @@ activation=linear
 def fit_input(cfg: Cfg, draft: list[Section], shorter_side: float) -> None:
     """Shrink the input of one of our own cfgs to images of this size. Edits `draft`."""
     net, width = draft[0], cfg.network.batching.width
-    if not any(net.entries[key].is_override for key in ("width", "height")):
+    if not net.is_set("width", "height"):
         stride = network_stride(cfg.network.graph) or 1
         width = min(width, max(_FEWEST_CELLS, round(shorter_side / stride)) * stride)
         net.adjust("width", width)

@@ -70,6 +70,21 @@ def with_subdivisions(cfg: Cfg, subdivisions: int) -> Cfg:
     return cfg.revised(draft)
 
 
+def with_length(cfg: Cfg, iterations: int, flag: str) -> Cfg:
+    """The whole schedule in so many iterations. Only `--set` outranks the `flag` that asks."""
+    draft = cfg.draft()
+    if not has_chosen_length(cfg):
+        if iterations != cfg.network.schedule.max_batches:
+            set_length(draft[0], iterations)
+            shorten_burn_in(draft[0])
+        draft[0].entries["max_batches"] = Entry(str(iterations), Location(flag))
+    return cfg.revised(draft)
+
+
+def has_chosen_length(cfg: Cfg) -> bool:
+    return cfg.sections[0].is_set("max_batches")
+
+
 def _apply_overrides(sections: list[Section], overrides: Sequence[str], problems: Problems) -> None:
     """`SECTION.KEY=VALUE` changes every section of that name, or the layer of that number."""
     for override in overrides:
@@ -114,7 +129,7 @@ def _adapt(sections: list[Section], adaptation: Adaptation, problems: Problems) 
     if adaptation.images is not None:
         adapt_schedule(sections, adaptation.classes, adaptation.images)
         if adaptation.is_saved:
-            _shorten_burn_in(sections[0])
+            shorten_burn_in(sections[0])
     written = (
         f"{key}={entry.value}"
         for section, old in zip(sections, before, strict=True)
@@ -150,7 +165,7 @@ def adapt_schedule(sections: list[Section], classes: int, images: int) -> None:
     batch = re.fullmatch(r"0*([1-9][0-9]{0,8})", net.value("batch") or "")
     hundreds = -(-CLASSIFIER_EPOCHS * images // (100 * int(batch[1] if batch else 1)))
     set_length(net, max(FEWEST_CLASSIFIER_ITERATIONS, 100 * hundreds))
-    _shorten_burn_in(net)
+    shorten_burn_in(net)
 
 
 def set_length(net: Section, iterations: int) -> None:
@@ -164,7 +179,7 @@ def set_length(net: Section, iterations: int) -> None:
             net.adjust("scales", ".1,.1")
 
 
-def _shorten_burn_in(net: Section) -> None:
+def shorten_burn_in(net: Section) -> None:
     """To no larger a share of the run than Darknet's 1000 iterations of 6000."""
     texts = [net.value(key) or "" for key in ("burn_in", "max_batches")]
     if all(re.fullmatch(r"[0-9]{1,10}", text) for text in texts):

@@ -31,9 +31,13 @@ class Section:
     def value(self, key: str) -> str | None:
         return self.entries[key].value if key in self.entries else None
 
+    def is_set(self, *keys: str) -> bool:
+        """Whether the user gave any of them on the command line."""
+        return any(self.entries[key].is_override for key in keys if key in self.entries)
+
     def adjust(self, key: str, value: object) -> None:
         """Change a value, unless the user set it on the command line."""
-        if key not in self.entries or not self.entries[key].is_override:
+        if not self.is_set(key):
             self.entries[key] = Entry(str(value), self.place(key))
 
 

@@ -30,6 +30,7 @@ _OUR_FLAGS = {
     "output": "--out --backup", "out": "--backup", "project": "--out --backup",
     "savetxt": "--save-labels", "nosave": "--no-draw", "half": "--precision", "amp": "--precision",
     "numworkers": "--workers", "pretrained": "--weights", "savedir": "--out --backup",
+    "img": "--size", "imgsz": "--size", "imgsize": "--size", "time": "--minutes",
 }  # fmt: skip
 _CFG_KEYS = {
     "epochs": "max_batches", "iterations": "max_batches", "maxbatches": "max_batches",
@@ -70,11 +71,11 @@ class Parser(argparse.ArgumentParser):
 
     def _hint(self, flag: str) -> str:
         name = letters_of(flag)
-        if name in _CFG_KEYS and "--set" in self.flags:
-            return "use " + " ".join(f"--set net.{key}=N" for key in _CFG_KEYS[name].split())
         ours = [each for each in _OUR_FLAGS.get(name, "").split() if each in self.flags]
         if ours:
             return f"use {ours[0]}"
+        if name in _CFG_KEYS and "--set" in self.flags:
+            return "use " + " ".join(f"--set net.{key}=N" for key in _CFG_KEYS[name].split())
         near = did_you_mean(flag, self.flags)
         # A whole word, such as --save or --name, is no slip for a flag that only starts with it.
         is_part = re.search(rf"-{re.escape(flag.lstrip('-'))}[-_]", near) or name == "name"
@@ -183,6 +184,11 @@ def add_top(parser: Parser) -> None:
 def add_recipe(parser: Parser, usual: str = "darknet") -> None:
     text = f"Darknet's own training, or a modern one that learns more ({usual})"
     parser.add_argument("--recipe", choices=RECIPES, help=text)
+
+
+def add_size_and_epochs(parser: Parser) -> None:
+    parser.option("--size", "WxH", "the network's input, such as 640x480, or 640 for a square")
+    parser.option("--epochs", "N", "the run's length, as the times that it shows each image")
 
 
 def add_overrides(parser: Parser) -> None:

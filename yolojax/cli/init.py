@@ -24,6 +24,8 @@ def build_parser() -> Parser:
         "FILE",
         "the cfg to fit (yolov4-tiny.cfg, small-classifier.cfg, or the project's under --add)",
     )
+    arguments.add_recipe(parser, "tuned, if the cfg allows")
+    arguments.add_size_and_epochs(parser)
     arguments.add_overrides(parser)
     arguments.add_tiling(parser)
     parser.option("--images", "DIR", "the images' folder, if it is not within SOURCE")
@@ -37,7 +39,7 @@ def build_parser() -> Parser:
         "the images to hold out, if the data set has no split (20)",
         default=20.0,
     )
-    parser.option("--seed", "N", "fixes split and anchors (0)", default=0)
+    parser.option("--seed", "N", "fixes the split (0)", default=0)
     parser.switch("--keep-anchors", "leave the cfg's anchors as they are")
     parser.switch("--keep-difficult", "use difficult and crowd boxes like any other")
     parser.switch("--backgrounds", "images with no label file show no object")

@@ -13,7 +13,9 @@ def build_parser() -> Parser:
         "yolojax train", __doc__, epilog="Darknet's form is: yolojax detector train DATA CFG"
     )
     arguments.add_sources(parser, required=("cfg", "data"))
-    arguments.add_recipe(parser)
+    arguments.add_recipe(parser, "the cfg's, or darknet")
+    arguments.add_size_and_epochs(parser)
+    parser.option("--minutes", "M", "fit the whole schedule into this time, compiling included")
     parser.add_argument(
         "--map", "--topk", action="store_true", help="score the validation list during training"
     )

@@ -138,3 +138,16 @@ class WarningsOnly(Listener):
 
     def warn(self, diagnostic: Diagnostic) -> None:
         self._listener.warn(diagnostic)
+
+
+class ProgressOnly(Listener):
+    """For a trial of work whose notes and warnings will come when it is really done."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def track(self, steps: Sequence[int], label: str) -> Iterable[int]:
+        return self._listener.track(steps, label)
+
+    def waiting(self, label: str) -> Generator[None, None, None]:
+        return self._listener.waiting(label)

@@ -72,3 +72,8 @@ class History:
     def averaged_loss(self) -> tuple[list[int], list[float]]:
         iterations, losses = self.series("loss")
         return iterations, list(itertools.accumulate(losses, lambda a, b: 0.9 * a + 0.1 * b))
+
+
+def trained_scores(rows: list[Record], key: str) -> list[float]:
+    """Without that of iteration 0, which is of the weights that the run started from."""
+    return [row[key] for row in rows if row["iteration"] and row.get(key) is not None]

@@ -145,6 +145,10 @@ class Collection:
     def part(self, split: str | None) -> list[Item]:
         return [item for item in self.items if item.split == split]
 
+    def every_training_box(self) -> Dataset:
+        """Whatever the input's size, and with no problem reported."""
+        return self.dataset("train", BoxCleaner(Problems(), True, None))
+
     def dataset(self, split: str, cleaner: BoxCleaner) -> Dataset:
         dataset = Dataset(self.files.root, self.tolerance.exif)
         for item in self.part(split):

@@ -176,7 +176,7 @@ def adapted_cfg(
         problem = f"the data set has {classes} classes"
         problems.error(cfg.classes_place(), problem, "leave the count to init")
     if cfg.network.tiling.tile != OFF and collection and collection.part("train"):
-        train = collection.dataset("train", BoxCleaner(Problems(), True, None))
+        train = collection.every_training_box()
         if cfg.network.tiling.tile == AUTO:
             cfg = with_derived_tile(cfg, train, listener)
         cfg = fitted_to_tiles(cfg, train, not keeps_length, listener)

@@ -8,13 +8,11 @@ from yolojax.dataset.anchors import average_iou, box_sizes, cluster, current_anc
 from yolojax.dataset.dataset import Dataset
 
 
-def fit_anchors(cfg: Cfg, draft: list[Section], train: Dataset, seed: int) -> str:
+def fit_anchors(cfg: Cfg, draft: list[Section], train: Dataset) -> str:
     """Edits `draft`, and says what it did, or why it did nothing."""
     network, sections = cfg.network, cfg.head_sections(draft).values()
     before, cell = current_anchors(network)
-    if any(
-        s.entries[k].is_override for s in sections for k in ("anchors", "mask") if k in s.entries
-    ):
+    if any(section.is_set("anchors", "mask") for section in sections):
         return "Kept the anchors, since --set chooses them or their masks"
     masks = _masks(cfg, len(before))
     if not masks:
@@ -22,7 +20,7 @@ def fit_anchors(cfg: Cfg, draft: list[Section], train: Dataset, seed: int) -> st
     sizes = box_sizes(train, network.resolution, network.augmentation.letter_box)
     if len(np.unique(sizes.round(), axis=0)) < len(before):
         return f"Kept the cfg's anchors, since the boxes have fewer than {len(before)} sizes"
-    anchors = in_cfg_units(cluster(sizes, len(before), seed), cell)
+    anchors = in_cfg_units(cluster(sizes, len(before), seed=0), cell)
     for section, mask in zip(sections, masks, strict=True):
         section.adjust("anchors", ",".join(f"{width:g},{height:g}" for width, height in anchors))
         if "mask" in section.entries:

@@ -15,6 +15,7 @@ from yolojax.diagnostics import Problems
 from yolojax.formats.weights import Arrays
 from yolojax.spec.graph import Graph
 from yolojax.spec.network import Network
+from yolojax.spec.settings import Size
 
 if TYPE_CHECKING:
     from yolojax.recipes.objective import Objective
@@ -63,6 +64,14 @@ class Recipe(abc.ABC):
     def fits_anchors(self, cfg: Cfg) -> bool:
         """Whether it gives untrained heads anchors of its own."""
         return False
+
+    def fit_project(self, cfg: Cfg, train: Dataset, own_size: Size) -> Cfg:
+        """A new project's cfg, whose input was `own_size` before it was fitted to the data."""
+        return cfg
+
+    def usual_length(self, network: Network, train: Dataset) -> int:
+        """For a cfg whose `max_batches` is Darknet's rule of thumb."""
+        return network.schedule.max_batches
 
     def prepare_cfg(self, cfg: Cfg, train: Dataset, start_info: StartInfo) -> tuple[Cfg, list[str]]:
         """The cfg that the run will train and save, with notes for the user on what changed."""

@@ -14,12 +14,13 @@ from yolojax.diagnostics import Problems
 from yolojax.formats.weights import Arrays
 from yolojax.recipes.fit_cfg import fit_anchors
 from yolojax.recipes.recipe import Recipe, StartInfo
-from yolojax.recipes.tuned_cfg import fit_run, keep_start
+from yolojax.recipes.tuned_cfg import fit_batch, fit_run, keep_start, usual_length
 from yolojax.spec.graph import array_name
 from yolojax.spec.hyper import Hyper, YoloHyper
 from yolojax.spec.keys import fields_of
 from yolojax.spec.network import Network
 from yolojax.spec.schedule import Schedule
+from yolojax.spec.settings import Size
 
 if TYPE_CHECKING:
     from yolojax.recipes.objective import Objective
@@ -80,6 +81,17 @@ class TunedRecipe(Recipe):
     def fits_anchors(self, cfg: Cfg) -> bool:
         return bool(cfg.network.tuned.tuned_anchors)
 
+    def fit_project(self, cfg: Cfg, train: Dataset, own_size: Size) -> Cfg:
+        """It decodes as the weights will, so that Darknet can be given either cfg."""
+        draft = cfg.draft()
+        fit_batch(cfg, draft[0], train, own_size)
+        for section in cfg.head_sections(draft).values():
+            section.adjust("scale_x_y", REACH)
+        return cfg.revised(draft)
+
+    def usual_length(self, network: Network, train: Dataset) -> int:
+        return min(usual_length(network, train), network.schedule.max_batches)
+
     def prepare_cfg(self, cfg: Cfg, train: Dataset, start_info: StartInfo) -> tuple[Cfg, list[str]]:
         """Untrained heads are fitted to the data. The others go on decoding as they learned to."""
         draft, notes, graph = cfg.draft(), [], cfg.network.graph
@@ -92,7 +104,7 @@ class TunedRecipe(Recipe):
                 )
         if start_info.untrained and self.fits_anchors(cfg):
             declined = "Kept the anchors, since some of the heads that share them are trained"
-            notes.append(declined if trained else fit_anchors(cfg, draft, train, seed=0))
+            notes.append(declined if trained else fit_anchors(cfg, draft, train))
         counts = np.bincount(train.labels(), minlength=graph.classes)
         for index, section in cfg.head_sections(draft).items():
             section.adjust("counters_per_class", ",".join(map(str, counts)))

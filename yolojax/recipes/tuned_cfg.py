@@ -10,10 +10,14 @@ from yolojax.cfg.edits import set_length
 from yolojax.cfg.sections import Section
 from yolojax.dataset.dataset import Dataset
 from yolojax.recipes.recipe import StartInfo
-from yolojax.tiling.statistics import DatasetStatistics, statistics_of
+from yolojax.spec.network import Network
+from yolojax.spec.settings import Size
+from yolojax.tiling.statistics import DatasetStatistics, iterations_for, statistics_of
 
-USUAL_EPOCHS = 500
+USUAL_EPOCHS = 300
 FEWEST_ITERATIONS = 1000
+UPDATES_IN_AN_EPOCH, SMALLEST_BATCH = 32, 16
+SMALLEST_MINI_BATCH = 8  # for batch norm
 LONG_RUN = 100  # epochs, from which a network begins to learn its images by heart
 JITTER, RESIZE = 0.3, 1.5  # yolov4-tiny's
 MOSAIC_PANES = 4
@@ -42,18 +46,41 @@ def keep_start(cfg: Cfg, net: Section, start_info: StartInfo) -> None:
 def fit_run(cfg: Cfg, draft: list[Section], train: Dataset, start_info: StartInfo) -> list[str]:
     """A detector's length and augmentation. Returns notes for the user."""
     counted, earlier = statistics_of(cfg.network, train), _earlier_cfg(cfg, start_info)
-    notes = _settle_length(cfg, draft[0], counted.images, earlier, start_info)
+    notes = _settle_length(cfg, draft[0], train, earlier, start_info)
     return notes + _widen_augmentation(cfg, draft, counted)
 
 
-def _settle_length(
-    cfg: Cfg, net: Section, images: int, earlier: Cfg | None, start_info: StartInfo
-) -> list[str]:
+def fit_batch(cfg: Cfg, net: Section, train: Dataset, own_size: Size) -> None:
+    """A small set gets a smaller batch, and so more updates in an epoch.
+
+    `own_size` is the input that the cfg's mini-batch was chosen for. A larger one gets a smaller
+    mini-batch, so that it needs about as much memory.
+    """
+    batching, images = cfg.network.batching, statistics_of(cfg.network, train).images
+    if net.is_set("batch", "subdivisions"):
+        return
+    batch = batching.images
+    while batch % 2 == 0 and batch >= 2 * SMALLEST_BATCH and images < UPDATES_IN_AN_EPOCH * batch:
+        batch //= 2
+    most = batching.mini_batch * math.prod(own_size) // math.prod(batching.size)
+    most = min(batching.mini_batch, max(most, SMALLEST_MINI_BATCH))
+    net.adjust("batch", batch)
+    net.adjust("subdivisions", batch // max(n for n in range(1, most + 1) if batch % n == 0))
+
+
+def usual_length(network: Network, train: Dataset) -> int:
     """Darknet's rule of thumb hardly depends on the images, so a small set needs far less."""
-    hundreds = math.ceil(USUAL_EPOCHS * images / cfg.network.batching.images / 100)
-    given, usual = cfg.network.schedule.max_batches, max(FEWEST_ITERATIONS, 100 * hundreds)
-    if net.entries["max_batches"].is_override:
+    hundreds = -(-iterations_for(USUAL_EPOCHS, network, train) // 100)
+    return max(FEWEST_ITERATIONS, 100 * hundreds)
+
+
+def _settle_length(
+    cfg: Cfg, net: Section, train: Dataset, earlier: Cfg | None, start_info: StartInfo
+) -> list[str]:
+    given, usual = cfg.network.schedule.max_batches, usual_length(cfg.network, train)
+    if net.is_set("max_batches"):
         return []
+    images = statistics_of(cfg.network, train).images
     unit = "tiles" if cfg.network.tiling.size else "images"
     why = f"max_batches={usual}, the tuned recipe's usual length for {images:,} {unit}"
     if not start_info.iteration and start_info.open_ended and usual < given:
@@ -102,4 +129,4 @@ def _widen_augmentation(cfg: Cfg, draft: list[Section], train: DatasetStatistics
 
 def _is_set(sections: list[Section], key: str) -> bool:
     """By `--set`, in any of them."""
-    return any(key in each.entries and each.entries[key].is_override for each in sections)
+    return any(each.is_set(key) for each in sections)

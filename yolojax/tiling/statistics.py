@@ -64,6 +64,10 @@ def statistics_of(network: Network, dataset: Dataset) -> DatasetStatistics:
     return DatasetStatistics(images, sum(counts), int(most), int(panes))
 
 
+def iterations_for(epochs: int, network: Network, train: Dataset) -> int:
+    return -(-epochs * statistics_of(network, train).images // network.batching.images)
+
+
 def fit_box_limit(cfg: Cfg, draft: list[Section], train: Dataset) -> None:
     """Edits `draft`, which is a copy of the cfg's sections."""
     needed = statistics_of(cfg.network, train).most_in_a_sample

@@ -39,7 +39,7 @@ def derived_tile(dataset: Dataset, size: Size) -> Size:
     steps = np.ceil(_STEPS_IN_AN_OCTAVE * np.log2((longest / shape).max())).clip(0)
     zooms = 2 ** (np.arange(steps + 1) / _STEPS_IN_AN_OCTAVE)
     tiles = np.minimum(np.ceil(zooms[:, None] * shape / 16) * 16, longest)
-    weights = _weights(dataset)
+    weights = box_weights(dataset)
 
     def share(tile: np.ndarray) -> float:
         clear = (cells.pixels * shape / tile).prod(1) >= CLEAR_PIXELS**2
@@ -56,7 +56,10 @@ def check_object_sizes(network: Network, dataset: Dataset, problems: Problems) -
     sizes = box_sizes(dataset, network.resolution, network.augmentation.letter_box)
     small, hidden = sizes.clip(0).prod(1) < SEEN_PIXELS**2, _share_a_slot(network, dataset, sizes)
     total, dropped = len(sizes) + dataset.too_small, dataset.too_small
-    if not len(sizes) or (small | hidden) @ _weights(dataset) + dropped / total <= _MOST_TROUBLED:
+    if (
+        not len(sizes)
+        or (small | hidden) @ box_weights(dataset) + dropped / total <= _MOST_TROUBLED
+    ):
         return
     tile = derived_tile(dataset, network.batching.size)
     windows = np.array([network.resolution.window(each.size) for each in dataset.facts])
@@ -73,8 +76,8 @@ def check_object_sizes(network: Network, dataset: Dataset, problems: Problems) -
         problems.warn(Location(dataset.source), problem, fix, "small-objects")
 
 
-def _weights(dataset: Dataset) -> np.ndarray:
-    """Of the boxes. They add up to 1, and as in mAP each class has an equal part."""
+def box_weights(dataset: Dataset) -> np.ndarray:
+    """They add up to 1, and as in mAP each class has an equal part."""
     _, places, counts = np.unique(dataset.labels(), return_inverse=True, return_counts=True)
     return 1 / (counts[places] * len(counts))
 

@@ -15,8 +15,10 @@ import numpy as np
 
 from yolojax.diagnostics import Diagnostic, InputError, Location, is_out_of_memory, refusal
 from yolojax.display.listener import IterationFigures, Listener
+from yolojax.formats.metrics import Record
 from yolojax.inference.jax_evaluator import JaxEvaluator
 from yolojax.loader.batches import Batch, BatchSource
+from yolojax.metrics.accuracy import AnyScore
 from yolojax.metrics.measures import ON_TRAINING, measure_in
 from yolojax.project.run_files import Claim, RunFiles
 from yolojax.runtime.cluster import StopVote, noticing_losses
@@ -27,9 +29,9 @@ from yolojax.spec.settings import Size
 from yolojax.training import precompile
 from yolojax.training.agreement import check_agreement
 from yolojax.training.divergence import DivergenceWatch
+from yolojax.training.equipment import equip
 from yolojax.training.live_page import LivePage
-from yolojax.training.loaders import LoaderBuilder, LoaderCache
-from yolojax.training.memory import fit_to_memory
+from yolojax.training.loaders import LoaderCache
 from yolojax.training.pacing import Pacer
 from yolojax.training.plan import Plan
 from yolojax.training.saving import FAILED_EVALUATION, IdleSaver, Saver
@@ -59,19 +61,7 @@ def train(
             claim = Claim(files, 3 * plan.start.weight_bytes)
             held.callback(claim.close)
             listener.note(f"Writing {files.stem}_* to {files.folder.absolute()}")
-        if plan.valid:
-            precompile.begin_scoring_step(_evaluator(plan, machine, listener), plan)
-        loaders = LoaderBuilder(plan, machine, listener, reuse or LoaderCache())
-        fit = fit_to_memory(plan, machine, listener, loaders.wanted_bytes())
-        plan, trainer = replace(plan, cfg=fit.cfg), fit.trainer
-        together = (
-            f", with {trainer.together} mini-batches together" if trainer.together > 1 else ""
-        )
-        listener.note(f"Training in {machine.describe_precision()}{together}")
-        source = loaders.source(fit)
-        evaluator = (
-            _evaluator(plan, machine, listener, *loaders.scoring_bytes(fit)) if plan.valid else None
-        )
+        plan, trainer, source, evaluator = equip(plan, machine, listener, reuse or LoaderCache())
         saver = (Saver if claim else IdleSaver)(plan, trainer, listener, claim)
         held.callback(saver.close)
         run = _Run(plan, trainer, source, evaluator, saver, listener)
@@ -90,27 +80,6 @@ def train(
         return RunResult(saver.files, run.stop)
 
 
-def _evaluator(
-    plan: Plan, machine: Machine, listener: Listener, staying: int = 0, room: int = 0
-) -> JaxEvaluator:
-    """In float32 whatever the training's precision, as the saved weights will be scored."""
-    assert plan.valid
-    return JaxEvaluator(
-        plan.cfg.network,
-        plan.valid,
-        plan.difficult,
-        plan.options.map_settings,
-        plan.options.sources.tolerance.bad,
-        listener,
-        replace(machine, precision="float32"),
-        with_loss=True,
-        staying_bytes=staying,
-        room_bytes=room,
-        names=plan.names,
-        top=plan.top,
-    )
-
-
 def _serve(
     address: Address, live: LivePage, held: contextlib.ExitStack, listener: Listener
 ) -> None:
@@ -122,6 +91,10 @@ def _serve(
         listener.warn(Diagnostic(Location(str(address)), problem, fix, "warning"))
     else:
         listener.note(f"The live page is at http://{address}/")
+
+
+def _metrics(score: AnyScore) -> Record:
+    return score.metrics() | ({ON_TRAINING: True} if score.on_training_images else {})
 
 
 class _Running(NamedTuple):
@@ -152,15 +125,17 @@ class _Run:
         self.unsaved: dict[int, Snapshot] = {}  # of iterations whose metrics are yet to be read
         self.clock, self.told, self.is_heard = 0.0, len(saver.history.rows), True
         self.scores, self.enough = plan.scores, False
+        at_the_start = (row for row in plan.history if not row["iteration"])
+        self.before = next((row.get(plan.task.measure.key) for row in at_the_start), None)
         self.live = LivePage(
             plan.files.stem, plan.names, plan.last, self.saver.history, plan.files.page.absolute()
         )
 
     def run(self) -> None:
-        if self.evaluator and self.plan.options.try_evaluation:
-            self.listener.note("Checking that scoring works")
-            self.evaluator.evaluate(self.trainer.state.variables, [0])
+        first = self._first_score() if self.plan.options.try_evaluation else None
         self.saver.open()
+        if first and not self.progress.iteration:
+            self.saver.log(0, **_metrics(first))
         iterations = self.plan.iterations
         batches = self.source.batches(iterations)
         sizes = precompile.coming_sizes(self.trainer, self.plan)
@@ -178,6 +153,19 @@ class _Run:
             except Exception as error:
                 self._save_on_the_way_out(error)
                 raise
+
+    def _first_score(self) -> AnyScore | None:
+        """Of weights that know the classes. With others, one image shows that scoring works."""
+        if not self.evaluator:
+            return None
+        if not self.plan.scores_first:
+            self.listener.note("Checking that scoring works")
+            self.evaluator.evaluate(self.trainer.state.variables, [0])
+            return None
+        score = self.evaluator.evaluate(self.trainer.state.variables)
+        self.listener.note(f"Before training, {score.measure.title} is {score.headline:.4f}")
+        self.before = score.headline
+        return score
 
     def conclude(self, error: BaseException | None) -> None:
         """Tell the live page how the run has ended, and leave a copy of it."""
@@ -292,8 +280,7 @@ class _Run:
             score = self.evaluator.evaluate(
                 self.trainer.state.variables, until_stopped(len(self.evaluator.valid))
             )
-            metrics = score.metrics()
-            metrics |= {ON_TRAINING: True} if score.on_training_images else {}
+            metrics = _metrics(score)
             headline = metrics[self.plan.task.measure.key]
             if headline >= (self.progress.best_map or 0) or self.saver.has_lost_best:
                 self.progress = replace(self.progress, best_map=headline)
@@ -317,6 +304,9 @@ class _Run:
             self.listener.note(f"Stopped early, at iteration {done}{advice}")
         elif self.evaluator:
             self._evaluate()
+        if self.before is not None and self.scores:
+            title = self.plan.task.measure.title
+            self.listener.note(f"{title} went from {self.before:.4f} to {self.scores[-1]:.4f}")
         self.saver.chart(now=True)
         self.saver.wait()
         if self.machine.process == 0 and not final.exists():  # the folder went during the scoring

@@ -17,6 +17,9 @@ class TrainingOptions:
     compute: Compute = field(default_factory=Compute)
     backup: str | None = None
     stem: str | None = None
+    epochs: int | None = None
+    minutes: float | None = None
+    iterations: int | None = None  # the length that has been found to fit the minutes
     seed: int | None = None
     clear: bool = False
     resume: bool = False

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg
-from yolojax.cfg.edits import with_subdivisions
+from yolojax.cfg.edits import has_chosen_length, with_length, with_subdivisions
 from yolojax.dataset.anchors import check_anchors
 from yolojax.dataset.dataset import Dataset
 from yolojax.dataset.gaps import has_gaps
@@ -16,7 +16,8 @@ from yolojax.display.listener import Listener
 from yolojax.extras import require
 from yolojax.formats.checkpoint import Origin
 from yolojax.formats.datafile import DataFile, read_datafile
-from yolojax.formats.metrics import Record, read_rows
+from yolojax.formats.metrics import Record, read_rows, trained_scores
+from yolojax.project.choices import describe_length, with_epochs
 from yolojax.project.data import check_overlap, read_scoring_sets
 from yolojax.project.held_out import held_out, read_trained_images
 from yolojax.project.model import ModelFiles, read_inputs, read_training_set
@@ -32,6 +33,7 @@ from yolojax.tasks import task_of
 from yolojax.tasks.task import Task
 from yolojax.tiling.statistics import statistics_of
 from yolojax.training.options import TrainingOptions
+from yolojax.training.resuming import latest_checkpoint
 from yolojax.training.start import StartPoint, find_start, refuse_if_spent
 
 FEWEST_ITERATIONS_PER_MAP = 100
@@ -74,12 +76,15 @@ class Plan:
         seen = iteration * self.cfg.network.batching.images
         return self.task.shown_epochs(seen / self._epoch)
 
+    @property
+    def score_period(self) -> int:
+        by_epochs = self.options.map_epochs * self._epoch // self.cfg.network.batching.images
+        return self.options.map_every or max(FEWEST_ITERATIONS_PER_MAP, by_epochs)
+
     def scores_at(self, iteration: int) -> bool:
         """Darknet's rule, but counted from iteration 0, so that a resume changes nothing."""
-        network = self.cfg.network
-        by_epochs = self.options.map_epochs * self._epoch // network.batching.images
-        period = self.options.map_every or max(FEWEST_ITERATIONS_PER_MAP, by_epochs)
-        first = self.options.map_every or max(period, self.recipe.first_scored(network))
+        period = self.score_period
+        first = self.options.map_every or max(period, self.recipe.first_scored(self.cfg.network))
         due = iteration >= first and (iteration - first) % period == 0
         return self.valid is not None and (due or iteration == self.last)
 
@@ -102,9 +107,13 @@ class Plan:
 
     @property
     def scores(self) -> list[float]:
-        """The headline metric, such as mAP, of each evaluation so far."""
-        name = self.task.measure.key
-        return [row[name] for row in self.history if row.get(name) is not None]
+        """The headline metric, such as mAP, of each evaluation since training began."""
+        return trained_scores(self.history, self.task.measure.key)
+
+    @property
+    def scores_first(self) -> bool:
+        """Whether the weights that it starts from are scored, to show what training gains."""
+        return self.valid is not None and self.start.knows_classes and not self.start.in_place
 
     def has_stalled(self, scores: list[float]) -> bool:
         """`patience` evaluations in a row have brought no higher score."""
@@ -147,6 +156,8 @@ def plan_training(
             )
     data, model = read_inputs(options.sources, reading, training=True, resumed=resumed)
     train, model = read_training_set(data, model, reading)
+    if model and train and not problems.errors:
+        model = replace(model, cfg=_with_asked_length(options, model.cfg, train, resumed, listener))
     scored = options.map or bool(options.map_every or options.patience)
     valid = difficult = None
     if scored or data.has("valid"):
@@ -173,7 +184,7 @@ def plan_training(
     rows = read_rows(files.metrics) if start.continues else []
     if not start.in_place and start.continues and files.weights("best").exists():
         # The best weights stay in place, so only a better score may replace them.
-        scores = [start.progress.best_map, *(row.get(data.task.measure.key) for row in rows)]
+        scores = [start.progress.best_map, *trained_scores(rows, data.task.measure.key)]
         best = max(filter(None, scores), default=None)
         start = replace(start, progress=replace(start.progress, best_map=best))
     rows = [row for row in rows if row["iteration"] <= start.progress.iteration]
@@ -187,6 +198,24 @@ def plan_training(
 def _run_files(options: TrainingOptions, data: DataFile, problems: Problems) -> RunFiles:
     folder = Path(options.backup) if options.backup else backup_folder(data, problems)
     return RunFiles(folder, options.stem or Path(find_cfg(options.sources.cfg or "")).stem)
+
+
+def _with_asked_length(
+    options: TrainingOptions, cfg: Cfg, train: Dataset, resumed: RunFiles | None, listener: Listener
+) -> Cfg:
+    if has_chosen_length(cfg):
+        return cfg
+    if options.epochs:
+        cfg = with_epochs(cfg, train, options.epochs)
+        listener.note(f"Took {describe_length(cfg, train)}")
+        return cfg
+    if options.minutes and resumed:
+        with Problems().collecting():  # finding the start reports what is wrong
+            if saved := latest_checkpoint(resumed, Problems()):
+                length = saved.cfg.network.schedule.max_batches
+                listener.note(f"Kept max_batches={length}: --minutes sizes only a new run")
+                return with_length(cfg, length, "--minutes")
+    return with_length(cfg, options.iterations, "--minutes") if options.iterations else cfg
 
 
 def _prepared(

@@ -40,6 +40,7 @@ class StartPoint:
     continues: RunFiles | None = None
     in_place: bool = False  # the files in the backup folder are this run's own
     revision: int = 0  # in the header of the weights
+    knows_classes: bool = False  # whether the weights have learned any that are wanted
 
     @property
     def weight_bytes(self) -> int:
@@ -119,7 +120,9 @@ def _from_weights(
     else:
         start = transfer(path, weights, network, seed)
         start = replace(start, start_info=replace(start.start_info, learned=learned_cfg(path, cfg)))
-    return replace(start, revision=weights.version[2])
+    is_known = len(change.new) < len(change.wanted) if change else whole
+    knows_classes = is_known and not start.start_info.untrained
+    return replace(start, revision=weights.version[2], knows_classes=knows_classes)
 
 
 def starting_arrays(model: ModelFiles, seed: int, reading: Reading) -> tuple[Arrays, bool]:

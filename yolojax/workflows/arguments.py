@@ -7,13 +7,14 @@ An argument that is absent or None has its default.
 import itertools
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from yolojax.dataset.dataset import Tolerance
-from yolojax.diagnostics import Diagnostic, Location, refusal
+from yolojax.diagnostics import Diagnostic, Location, excerpt, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats.kinds import Kind
 from yolojax.formats.outputs import prepare_output
@@ -35,6 +36,7 @@ LIMITS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("max_bad", "max_unlabelled"), _PERCENT),
     **dict.fromkeys(("map_every", "patience", "save_every", "subdivisions", "together"), _COUNT),
     **dict.fromkeys(("top", "frame_stride", "calibration_images", "layers", "trials"), _COUNT),
+    "epochs": (1, 10**6),
     "seed": (0, LARGEST_INT),
     "seeds": (1, MOST_SEEDS),
     "minutes": (1e-6, math.inf),
@@ -72,7 +74,17 @@ def overrides_from(given: Given) -> tuple[str, ...]:
     changes = given.get("overrides") or ()
     if isinstance(changes, Mapping):
         changes = [f"{key}={as_text(value)}" for key, value in changes.items()]
+    if given.get("size") is not None:
+        keys["width"], keys["height"] = _sides(given["size"])
     return (*(f"net.{key}={value}" for key, value in keys.items() if value is not None), *changes)
+
+
+def _sides(size: object) -> tuple[str, str]:
+    sides = re.fullmatch(r"([0-9]{1,9})(?:\s*[xX×*,]\s*([0-9]{1,9}))?", as_text(size).strip())
+    if not sides:
+        problem = f"{excerpt(as_text(size))} is not a width and a height"
+        raise refusal("--size", problem, "write it as 640x480, or as 640 for a square")
+    return sides[1], sides[2] or sides[1]
 
 
 def sources_from(given: Given, **more: Any) -> Sources:

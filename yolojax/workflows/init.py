@@ -25,10 +25,11 @@ from yolojax.importers.formats import CLASSES, FORMATS
 from yolojax.importers.project import cfg_of_project, check_is_project, read_project
 from yolojax.importers.reading import ImportOptions, adapted_cfg, check_split, read_sources
 from yolojax.importers.writing import SPLITS, ProjectFiles
+from yolojax.project import choices
 from yolojax.project.published import backbone_for
 from yolojax.project.run_files import RunFiles
 from yolojax.project.updating import InitRecord, finish_update, remove_leftovers
-from yolojax.recipes import fit_cfg, recipes_for
+from yolojax.recipes import fit_cfg, recipe_of
 from yolojax.signals import interruptible
 from yolojax.tasks import CLASSIFICATION, DETECTION, task_of_cfg
 from yolojax.tiling.statistics import fit_box_limit
@@ -44,6 +45,7 @@ class InitOptions:
     out: str
     cfg: str | None = None
     overrides: Sequence[str] = ()
+    epochs: int | None = None
     add: bool = False
     overwrite: bool = False
     copy_images: bool = False
@@ -163,8 +165,9 @@ def _import(options: InitOptions, files: ProjectFiles, listener: Listener) -> Pr
     draft = cfg.draft()
     if collection.task is DETECTION:
         # A project's own cfg keeps its anchors, so that it suits earlier runs' weights.
-        seed = None if options.keep_anchors or keeps_cfg else reading.seed
-        _fit_detector(cfg, draft, sets["train"], collection, seed)
+        _fit_detector(cfg, draft, sets["train"], collection, options.keep_anchors or keeps_cfg)
+        if options.keep_anchors and recipe_of(cfg.network.graph).fits_anchors(cfg):
+            draft[0].adjust("tuned_anchors", 0)
     elif options.fits_input or not options.cfg:
         fit_input(cfg, draft, statistics.median(min(each.size) for each in sets["train"].facts))
     for warning in collection.problems.diagnostics:
@@ -179,7 +182,7 @@ def _import(options: InitOptions, files: ProjectFiles, listener: Listener) -> Pr
         _warn_of_paths(files, collection.names, listener)
     listener.note(
         f"Wrote {files.folder}, with classes={len(collection.names)}"
-        f" and max_batches={cfg.network.schedule.max_batches}."
+        f" and {choices.describe_length(cfg, sets['train'])}."
     )
     arguments = _train_arguments(
         files, cfg, reading.tolerance, "valid" in sets, is_extended=options.add
@@ -188,14 +191,13 @@ def _import(options: InitOptions, files: ProjectFiles, listener: Listener) -> Pr
 
 
 def _fit_detector(
-    cfg: Cfg, draft: list[Section], train: Dataset, collection: Collection, seed: int | None
+    cfg: Cfg, draft: list[Section], train: Dataset, collection: Collection, keeps_anchors: bool
 ) -> None:
-    """Without a `seed`, the anchors stay."""
-    if seed is None:
-        check_anchors(cfg, train, collection.problems)
     fit_box_limit(cfg, draft, train)
-    if seed is not None:
-        collection.notes.append(fit_cfg.fit_anchors(cfg, draft, train, seed))
+    if keeps_anchors:
+        check_anchors(cfg, train, collection.problems)
+    else:
+        collection.notes.append(fit_cfg.fit_anchors(cfg, draft, train))
     check_object_sizes(cfg.revised(draft).network, train, collection.problems)
 
 
@@ -223,6 +225,8 @@ def _read(
     with problems.collecting():
         if name:
             cfg = adapted_cfg(name, options.overrides, collection, keeps_length, problems, listener)
+    if cfg and collection and collection.part("train") and not problems.errors:
+        cfg = _with_choices(cfg, options, collection, keeps_cfg, keeps_length)
     resolution, sets = cfg.network.resolution if cfg else None, {}
     for split in SPLITS:
         if collection and (split == "train" or collection.part(split)):
@@ -232,22 +236,27 @@ def _read(
     return collection, cfg, sets
 
 
+def _with_choices(
+    cfg: Cfg, options: InitOptions, collection: Collection, keeps_cfg: bool, keeps_length: bool
+) -> Cfg:
+    train, is_detector = collection.every_training_box(), collection.task is DETECTION
+    if not keeps_cfg:
+        cfg = choices.with_recipe(cfg)
+        if is_detector:
+            cfg, notes = choices.fitted_detector(cfg, train)
+            collection.notes += notes
+    if options.epochs:
+        return choices.with_epochs(cfg, train, options.epochs)
+    return choices.with_usual_length(cfg, train) if is_detector and not keeps_length else cfg
+
+
 def _has_own_schedule(options: InitOptions, project: Collection) -> bool:
     """Whether the project's cfg has one that someone chose, and that --set leaves alone."""
     if not options.cfg or any("max_batches" in override for override in options.overrides):
         return False
     ours = adapted_cfg(options.cfg, (), project, False, Problems(), Listener())
+    ours = _with_choices(ours, replace(options, epochs=None), project, True, False)
     return read_cfg(options.cfg).network.schedule != ours.network.schedule
-
-
-def _suits_tuned(cfg: Cfg) -> bool:
-    """Unless the cfg names a recipe, or has been given a key that the tuned one would ignore."""
-    recipes = recipes_for(cfg.network.graph)
-    tuned = Problems()
-    recipes["tuned"].check(cfg, tuned)
-    darknet = Problems()
-    recipes["darknet"].check(cfg, darknet)
-    return not cfg.sections[0].value("recipe") and len(tuned) <= len(darknet)
 
 
 def _next_round(files: ProjectFiles) -> dict[str, Any]:
@@ -268,7 +277,7 @@ def _train_arguments(
 ) -> dict[str, Any]:
     start = (is_extended and _next_round(files)) or {"weights": backbone_for(cfg.network)}
     arguments = {"cfg": str(files.cfg), "data": str(files.data), **start}
-    arguments |= {"recipe": _suits_tuned(cfg) and "tuned", "map": scored}
+    arguments |= {"recipe": choices.suits_tuned(cfg) and "tuned", "map": scored}
     arguments |= {"ignore_exif": not tolerance.exif}
     arguments |= {"max_bad": tolerance.bad != Tolerance.bad and float(tolerance.bad)}
     arguments |= {"box_format": tolerance.box_format == "centres" and "centres"}

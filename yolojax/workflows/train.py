@@ -1,19 +1,27 @@
 """Training a cfg on a data set."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from yolojax.diagnostics import Diagnostic, Location
-from yolojax.display.listener import Listener, WarningsOnly
+from yolojax.cfg.edits import has_chosen_length
+from yolojax.dataset.scan_cache import ScanCache
+from yolojax.diagnostics import Diagnostic, Location, refusal
+from yolojax.display.listener import Listener, ProgressOnly, WarningsOnly
 from yolojax.formats.classes import listed
-from yolojax.formats.metrics import Record, read_rows
+from yolojax.formats.metrics import Record, read_rows, trained_scores
 from yolojax.metrics.measures import measure_in
 from yolojax.runtime.server import parse_address
 from yolojax.runtime.startup import starter
 from yolojax.training.options import TrainingOptions
-from yolojax.training.plan import plan_training
+from yolojax.training.plan import Plan, plan_training
 from yolojax.workflows.arguments import Given, compute_from, options_from, sources_from
+
+if TYPE_CHECKING:
+    from yolojax.runtime.devices import Machine
+    from yolojax.training.loaders import LoaderCache
 
 _GIB = 2**30
 
@@ -41,7 +49,7 @@ class Run:
             measure_in(self.metrics),
             self.metrics[-1]["iteration"] if self.metrics else 0,
         )
-        scores = [row[measure.key] for row in self.metrics if row.get(measure.key) is not None]
+        scores = trained_scores(self.metrics, measure.key)
         lines = [f"A run of {done:,} iterations", f"Weights: {self.weights}", f"Cfg: {self.cfg}"]
         lines.append(f"Classes: {listed(self.names)}")
         if scores:
@@ -68,6 +76,9 @@ def training_options(given: Given, **more: Any) -> TrainingOptions:
 
 def train(options: TrainingOptions, listener: Listener) -> Run:
     """The files are checked before JAX loads. Raises `Interrupted` after a signal, once saved."""
+    start, reuse = starter(options.compute, listener, training=True), None
+    if options.minutes:
+        options, reuse = _within_minutes(options, start, listener)
     plan = plan_training(options, listener)
     files = plan.files
     if plan.finished:
@@ -76,14 +87,42 @@ def train(options: TrainingOptions, listener: Listener) -> Run:
         fix = f"raise {'max_batches' if done == plan.last else '--patience'} to train further"
         listener.warn(Diagnostic(Location(str(files.folder)), problem, fix, "warning"))
     else:
-        machine = starter(options.compute, listener, training=True)()
+        machine = start()
         from yolojax.training import loop
 
         files, stop = loop.train(
-            plan, machine, WarningsOnly(listener) if machine.process else listener
+            plan, machine, WarningsOnly(listener) if machine.process else listener, reuse
         )
         if not options.compute.owns_process:
             stop.check()  # the caller's program would go on after a signal that came late
     best = files.weights("best") if files.weights("best").exists() else None
     rows = read_rows(files.metrics)
     return Run(files.effective_cfg, files.weights("final"), best, rows, plan.names)
+
+
+def _within_minutes(
+    options: TrainingOptions, start: Callable[[], "Machine"], listener: Listener
+) -> tuple[TrainingOptions, "LoaderCache | None"]:
+    """The options with the length that fits, and the images that were decoded to find it."""
+    assert options.minutes
+    if options.epochs:
+        raise refusal("--minutes", "--epochs sets the run's length too", "choose one")
+    if options.compute.cluster:
+        raise refusal("--minutes", "several hosts would each find another length", "use --epochs")
+    deadline, scans = time.monotonic() + 60 * options.minutes, ScanCache()
+    plan = plan_training(options, ProgressOnly(listener), scans)
+    if has_chosen_length(plan.cfg):  # by --set, or by the run that is resumed
+        return options, None
+
+    def planned(length: int) -> Plan:
+        return plan_training(replace(options, iterations=length), Listener(), scans)
+
+    machine = start()
+    from yolojax.training.loaders import LoaderCache
+    from yolojax.training.time_limit import length_within
+
+    listener.note("Compiling, and timing a few iterations")
+    reuse = LoaderCache()
+    length = length_within(deadline, plan, planned, machine, ProgressOnly(listener), reuse)
+    listener.note(f"Took max_batches={length}, to end within --minutes {options.minutes:g}")
+    return replace(options, iterations=length), reuse
