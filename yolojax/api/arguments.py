@@ -28,6 +28,7 @@ import numpy as np
 
 from yolojax.diagnostics import DOCTOR, excerpt, is_device_error, is_out_of_memory, refusal
 from yolojax.formats.box_formats import BoxFormat
+from yolojax.project.resolving import names_a_model
 from yolojax.runtime.compute import Auto, Loader
 from yolojax.signals import Interrupted
 from yolojax.spec.settings import Precision
@@ -133,6 +134,13 @@ def given(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
     flat = {**arguments, **arguments.get("options", {})}
     return {name: plain(value) for name, value in flat.items()}
+
+
+def with_model_first(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A model that knows its own cfg may be named in the cfg's place."""
+    cfg = arguments["cfg"]
+    is_model = cfg and not arguments["weights"] and names_a_model(cfg)
+    return arguments | {"cfg": None, "weights": cfg} if is_model else arguments
 
 
 def as_list(value: Any) -> list[Any]:

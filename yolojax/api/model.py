@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from yolojax.api.arguments import (
     Tile,
     given,
     public,
+    with_model_first,
 )
 from yolojax.api.progress import Logged
 from yolojax.cfg.edits import with_overrides
@@ -25,10 +27,14 @@ from yolojax.display.draw import Captions
 from yolojax.formats.weights import Weights, read_revision
 from yolojax.inference.detections import Classes, Detections
 from yolojax.inference.loading import JaxModel, LoadedModel
-from yolojax.onnx.metadata import refuse_export
+from yolojax.onnx.metadata import is_export, refuse_export
 from yolojax.project.model import read_inputs, weights_path
-from yolojax.project.provenance import save_with_provenance, with_own_decoding
-from yolojax.project.resolving import names_a_model, resolve_model
+from yolojax.project.provenance import (
+    pass_on_trained_images,
+    save_with_provenance,
+    with_own_decoding,
+)
+from yolojax.project.resolving import resolve_model
 from yolojax.project.sources import Reading
 from yolojax.recipes import recipe_of
 from yolojax.runtime.startup import starter
@@ -263,9 +269,12 @@ class Model:
         arrays: dict[str, Any] = {name: array.copy() for name, array in learned.items()}
         weights = Weights(arrays, seen, (0, 2, fingerprint(self._network)))
         return Model(
-            replace(self._in_jax, weights=weights), self._exif, self._is_trained or seen > 0
+            replace(self._in_jax, files=replace(self._loaded.files, weights=None), weights=weights),
+            self._exif,
+            self._is_trained or seen > 0,
         )
 
+    @public
     def save(self, path: File) -> None:
         """Write a `.weights` file that Darknet loads, with `PATH.cfg` and `PATH.names` beside it.
 
@@ -277,7 +286,11 @@ class Model:
         weights = Weights(
             {n: np.asarray(held.arrays[n]) for n in names}, held.seen, (0, 2, revision)
         )
+        if is_export(os.fspath(path)):
+            raise refusal(os.fspath(path), "this writes Darknet's weights", "use yolojax.export")
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         save_with_provenance(Path(path), weights, files.cfg, files.names)
+        pass_on_trained_images(files.weights, Path(path))
 
 
 def _as_inputs(images: Any) -> tuple[list[Any], bool]:
@@ -312,10 +325,8 @@ def load(
         seed: Fixes every random choice.
         ignore_exif: Do not apply EXIF rotation.
     """
-    arguments = given(locals())
+    arguments = with_model_first(given(locals()))
     sources, reading = sources_from(arguments), Reading(Logged())
-    if sources.cfg and not sources.weights and names_a_model(sources.cfg):
-        sources = replace(sources, cfg=None, weights=sources.cfg)
     if sources.weights or not sources.cfg:
         if not partial:
             loaded, exif = load_detector(sources, compute_from(arguments), reading.listener)

@@ -11,6 +11,7 @@ from yolojax.api.arguments import (
     InputSize,
     given,
     public,
+    with_model_first,
 )
 from yolojax.api.progress import Logged
 from yolojax.diagnostics import Diagnostic
@@ -89,7 +90,7 @@ def check(
         weights: A `.weights` file or a backbone.
         json: A file to write the results to, as the command does.
     """
-    arguments = given(locals())
+    arguments = with_model_first(given(locals()))
     return check_workflow.check(sources_from(arguments), arguments["json"], Logged())
 
 
@@ -130,6 +131,6 @@ def export(
         int8: Quantise to 8 bits, calibrated on the training images.
         calibration_images: For `int8`: how many to use.
     """
-    arguments = given(locals())
+    arguments = with_model_first(given(locals()))
     asked = export_workflow.export_options(arguments)
     return export_workflow.export(sources_from(arguments), arguments["out"], asked, Logged())

@@ -14,6 +14,7 @@ from yolojax.api.arguments import (
     as_list,
     given,
     public,
+    with_model_first,
 )
 from yolojax.api.progress import Callback, Logged, Printing, ProgressListener, in_a_notebook
 from yolojax.diagnostics import refusal
@@ -137,7 +138,9 @@ def evaluate(
         review: A CSV to write, with the labels that are likely to be wrong or missing.
         json: A file to write the results to, as the command does.
     """
-    return evaluate_workflow.evaluate(evaluate_workflow.EvalOptions.of(given(locals())), Logged())
+    return evaluate_workflow.evaluate(
+        evaluate_workflow.EvalOptions.of(with_model_first(given(locals()))), Logged()
+    )
 
 
 @public

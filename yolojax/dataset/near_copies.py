@@ -45,6 +45,10 @@ class Thumbnails:
         a, b = (_edges(self._pixels[index], 16) for index in (first, second))
         return bool(a @ b > _NEXT_FRAME)
 
+    def likeness(self, first: int, second: int) -> float:
+        a, b = self._pixels[first], self._pixels[second]
+        return max(float(_edges(a, SIDE) @ _edges(b[:, ::step].copy(), SIDE)) for step in (1, -1))
+
     def pairs(self, among: range | None = None) -> Iterator[tuple[int, int]]:
         """Two that show one scene. The first may be kept `among` some, and the second outside."""
         for first, second, is_mirrored in self._candidates(among):

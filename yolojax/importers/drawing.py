@@ -56,7 +56,8 @@ def draw(
         collection.is_drawn = True
     elif percent and not collection.part("valid"):
         notes.append("No image is held out, since training needs the boxes of each")
-    if held and (linked := sum(len(each) for each in groups.values() if len(each) > 1)):
+    whole = (each for each in groups.values() if len({items[n].split for n in each}) == 1)
+    if held and (linked := sum(len(each) for each in whole if len(each) > 1)):
         notes.append(f"{linked} images are copies or frames of one scene, and are kept together")
     _note_if_few(collection)
 

@@ -102,7 +102,8 @@ def _is_held(image: str, folder: Path) -> bool:
 def _own_settings(folder: Path, problems: Problems) -> dict[str, str]:
     """What the user has added to `obj.data`, or changed in it. `init` owns its lists."""
     data = read_datafile(str(folder / "obj.data"), problems)
-    for key, name in (("train", "train.txt"), ("valid", "valid.txt"), ("names", "obj.names")):
+    lists = {key: f"{key}.txt" for key in (*SPLITS, "difficult")}
+    for key, name in (lists | {"names": "obj.names"}).items():
         path = data.plain(key)
         if path and os.path.basename(path) not in (name, SHOWN_NAMES):
             problem = f"{key} is no longer the project's {name}, which --add extends"

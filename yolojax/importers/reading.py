@@ -62,7 +62,8 @@ def read_sources(
     wanted = read_names(options.names, problems) if options.names else []
     is_joined = bool(project) or len(options.sources) > 1
     earlier = list(project.items) if project else []
-    whole, sides = project, splits.of_sources(options.sources)
+    sides = splits.of_sources(options.sources)
+    whole = None if sides else project  # the sides of one data set are first joined to each other
     for source in options.sources:
         part = Collection(
             sources.list_source(source, options.images, problems), options.tolerance, problems
@@ -75,14 +76,10 @@ def read_sources(
         for item in part.items:
             item.is_copied = source in options.copied
         if is_joined:
-            whole = whole or Collection(part.files, options.tolerance, problems, task=part.task)
-            if whole.task != part.task:
-                problem = "boxes and folders of classes cannot be joined"
-                raise refusal(source, problem, "make a project for each kind")
-            _check_named(source, part, whole)
-            join(whole, part, wanted, options.fully_labelled or bool(sides))
-            whole.settings = part.settings | whole.settings
+            whole = _joined(whole, part, source, wanted, options.fully_labelled or bool(sides))
     whole = whole or part
+    if sides and project:
+        whole = _joined(project, whole, options.sources[0], wanted, options.fully_labelled)
     if sides:
         splits.ensure_valid(whole)
     if options.is_for_training:
@@ -98,6 +95,19 @@ def read_sources(
         problems.warn(Location(item.image), "this link leads nowhere", fix, "dead-link")
     if whole.is_drawn:
         _limit_before_the_draw(whole, Location(options.sources[0]))
+    return whole
+
+
+def _joined(
+    whole: Collection | None, part: Collection, source: str, wanted: list[str], is_complete: bool
+) -> Collection:
+    whole = whole or Collection(part.files, part.tolerance, part.problems, task=part.task)
+    if whole.task != part.task:
+        problem = "boxes and folders of classes cannot be joined"
+        raise refusal(source, problem, "make a project for each kind")
+    _check_named(source, part, whole)
+    join(whole, part, wanted, is_complete)
+    whole.settings = part.settings | whole.settings
     return whole
 
 

@@ -40,13 +40,31 @@ class Scenes:
         copies += thumbnails.pairs()
         for pair in copies:
             groups.join(*pair)
+        videos: list[list[int]] = [[]]
         for series in _series(items, paths, photo):
             pairs = list(itertools.pairwise(series))
             alike = [pair for pair in pairs if thumbnails.are_consecutive(*pair)]
             share = len(alike) / len(pairs)
             for pair in pairs if share >= _A_VIDEO else alike * (share >= _SOME_SHOTS):
                 groups.join(*pair)
+            videos += [series] * (share >= _A_VIDEO)
+        # The longest video may have to be cut, and a frame's copies must then go with it.
+        longest = max(map(set, videos), key=len)
+        frame_of = _nearest_frames(longest, copies, photo, thumbnails)
+        names = [names[frame_of.get(each, index)] for index, each in enumerate(photo)]
+        photo = [frame_of.get(each, each) for each in photo]
         return cls(names, photo, groups.numbers(), copies)
+
+
+def _nearest_frames(
+    frames: set[int], copies: list[tuple[int, int]], photo: list[int], thumbnails: Thumbnails
+) -> dict[int, int]:
+    """For each other photo that copies one of these."""
+    both_ways = ((photo[a], photo[b]) for pair in copies for a, b in (pair, pair[::-1]))
+    pairs = [
+        (other, frame) for other, frame in both_ways if frame in frames and other not in frames
+    ]
+    return dict(sorted(pairs, key=lambda pair: thumbnails.likeness(*pair)))
 
 
 def in_sequence(name: str) -> str:

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from yolojax.metrics.nms import ScoredBoxes, overlap, selected
 FAINTEST = 0.2  # of the threshold: anything that scores more keeps an image from being a background
 NEAR_MISS = 0.5  # of the threshold: a box that scores more may be a missing label
 SAME_OBJECT = 0.45  # IoU
+_FEWEST_AT_ONCE = 64  # label files, since their folder's record is written whole each time
 
 
 def uncertainty_of(found: ScoredBoxes, thresh: float) -> str:
@@ -63,6 +65,7 @@ class Labeller:
         self._owners: dict[Path, str] = {}
         self._doubts: dict[Path, dict[str, str]] = {}  # by folder, with "" for a sure image
         self._doubtful: list[str] = []
+        self._unwritten: dict[Path, str] = {}
         self._kept = self._backgrounds = 0
 
     def check(self, images: Iterable[str], problems: Problems) -> None:
@@ -70,8 +73,8 @@ class Labeller:
         folders = {path.parent for path in map(self._finder.destination, images) if path}
         for folder in sorted(folders):
             with problems.collecting():
-                self._classes[folder] = self._classes_of(folder)
                 self._records[folder] = read_records(folder)
+                self._classes[folder] = self._classes_of(folder)
 
     def _classes_of(self, folder: Path) -> list[str]:
         """Only the folder's own `classes.txt` grows, as it does under a labelling tool."""
@@ -83,10 +86,18 @@ class Labeller:
             return ours
         new = [name for name, at in zip(ours, places_among(there, ours), strict=True) if at is None]
         if path == folder / NAMES_FILE:
+            self._leave_unlabelled(folder, range(len(there), len(there) + len(new)))
             return there + new
         if new:
             self._listener.note(f"{path} has no {listed(new)}, so those get no labels")
         return there
+
+    def _leave_unlabelled(self, folder: Path, labels: range) -> None:
+        """Whoever made the folder's labels did not look for the classes that are added now."""
+        records = self._records[folder]
+        for key in {*map(key_of, folder.glob("*.txt"))} - {NAMES_FILE} if labels else ():
+            record = records.get(key, LabelRecord())
+            records[key] = replace(record, unlabelled=record.unlabelled.union(labels))
 
     def save(self, image: str, found: ScoredBoxes) -> None:
         """`found` reaches down to `FAINTEST` of the threshold."""
@@ -112,20 +123,29 @@ class Labeller:
             known = places if self._wanted is None else [places[label] for label in self._wanted]
             unlabelled = frozenset(range(len(self._classes[path.parent]))).difference(known)
             rows = (list(map(float, line.split())) for line in text.splitlines())
-            record = LabelRecord(unlabelled, by_model=True).about(rows)
-            self._records[path.parent][key_of(path)] = record
-            write_text(path, text, kinds.PLAIN)
+            records = self._records[path.parent]
+            ignored = records.get(key_of(path), LabelRecord()).ignored
+            records[key_of(path)] = LabelRecord(unlabelled, ignored, by_model=True).about(rows)
+            self._unwritten[path] = text
         elif path.is_file() and not path.read_bytes().strip():
             move_aside(path)  # it would pass for a background
+        if len(self._unwritten) >= max(_FEWEST_AT_ONCE, len(self._records[path.parent]) // 20):
+            self._write()
 
-    def close(self) -> None:
+    def _write(self) -> None:
+        """The labels come last, so that no kill leaves a guess that passes for a person's work."""
         for folder, fresh in self._doubts.items():
+            write_records(folder, self._records[folder])
+            self._write_names(folder / NAMES_FILE)
             reasons = uncertain_images.read_uncertain_images(folder, Problems()) | fresh
             uncertain_images.write_uncertain_images(
                 folder, {image: why for image, why in reasons.items() if why}
             )
-            self._write_names(folder / NAMES_FILE)
-            write_records(folder, self._records[folder])
+        while self._unwritten:
+            write_text(*self._unwritten.popitem(), kinds.PLAIN)
+
+    def close(self) -> None:
+        self._write()
         note = self._listener.note
         if self._kept:
             note(f"Kept {self._kept} existing label files; --overwrite-labels replaces them")

@@ -19,7 +19,11 @@ from yolojax.media.video import USUAL_RATE, AnyVideo, Frame, Video
 _SECONDS_OF_SILENCE, _SECONDS_PER_TRY, _SECONDS_PER_LOOK = 5.0, 0.5, 0.1
 _STREAM_OPTIONS = {"rtsp_transport": "tcp", "analyzeduration": "500000"}
 _ADDRESS = re.compile(r"[A-Za-z][\w+.-]+://")
-_SECRETS = re.compile(r"(://).*(?=@)|((?:pass\w*|pwd|token|key|secret)=)[^&]*", re.I | re.DOTALL)
+# A login, any value of a query but a channel's short number, and a password within the path.
+_SECRETS = re.compile(
+    r"(://).*(?=@)|([?&][^=&]*=)(?![0-9]{1,2}(?:&|$))[^&]*|((?:pass\w*|pwd|token|key|secret)=)[^&]*",
+    re.I | re.DOTALL,
+)
 
 # Its time in a recording, or None if it is live; and a way to get its pixels, if it is used.
 _Arrival = tuple[float | None, Callable[[], Pixels]]
@@ -29,6 +33,10 @@ def is_live(source: str) -> bool:
     """A stream's address, or a camera's number or device."""
     is_number = bool(re.fullmatch("[0-9]{1,3}", source)) and not os.path.exists(source)
     return is_number or bool(_ADDRESS.match(source)) or source.startswith("/dev/video")
+
+
+def without_secrets(source: str) -> str:
+    return _SECRETS.sub(r"\1\2\3***", source) if _ADDRESS.match(source) else source
 
 
 def open_video(source: str, stride: int, note: Callable[[str], None]) -> AnyVideo:
@@ -42,7 +50,7 @@ class LiveVideo:
     """
 
     def __init__(self, source: str, stride: int, note: Callable[[str], None]) -> None:
-        self.name = f"camera {source}" if source.isdecimal() else _SECRETS.sub(r"\1\2***", source)
+        self.name = f"camera {source}" if source.isdecimal() else without_secrets(source)
         self.rate = USUAL_RATE
         self._source, self._stride, self._note = source, stride, note
         self._changed, self._stopped = threading.Condition(), threading.Event()

@@ -35,6 +35,7 @@ _ENCODERS = {
     ".mkv": _VP9,
     ".avi": ("mjpeg", "yuvj420p", {"qmax": "4"}),
 }
+_MOST_LAG = 0.2  # seconds
 _OTHERWISE = "mpeg4", "yuv420p", {"qmax": "4"}
 
 
@@ -69,9 +70,11 @@ def video_writer(
             nonlocal latest
             if latest < 0:
                 stream.height, stream.width = pixels.shape[:2]
+            place = max(round(seconds * rate), latest + 1)
+            if place / rate > seconds + _MOST_LAG:  # a live source is faster than the file's rate
+                return
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             with uninterrupted():
-                place = max(round(seconds * rate), latest + 1)
                 frame.pts, frame.time_base = place, 1 / rate
                 container.mux(stream.encode(frame))  # which resizes it, if a stream has changed
                 latest = place

@@ -11,7 +11,7 @@ from yolojax.cfg.edits import Adaptation, read_edited_cfg
 from yolojax.diagnostics import Location, Problems, refusal
 from yolojax.extras import require
 from yolojax.formats.text import MIB, open_file, recognise
-from yolojax.onnx.ncnn import files_of, is_ncnn
+from yolojax.onnx.ncnn import check_files, files_of, is_ncnn
 from yolojax.spec.keys import fields_of
 from yolojax.spec.settings import Suppression
 from yolojax.spec.tiling import Tiling, written
@@ -129,6 +129,7 @@ def onnx_model(weights: str | None, is_usable: bool) -> OnnxModel | None:
     export = read_onnx(weights)
     if is_ncnn(weights):
         require("ncnn", weights)
+        check_files(Path(weights))
     else:
         require("onnx", weights, ["onnxruntime", *["onnx"] * export.has_raw_heads])
     return export

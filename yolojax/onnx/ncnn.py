@@ -58,6 +58,16 @@ def write_ncnn(
     return worst
 
 
+def check_files(param: Path) -> None:
+    """ncnn runs any weights of the right length."""
+    *paths, facts = files_of(param)
+    known = facts.read_text()
+    for path in filter(Path.is_file, paths):
+        if hashlib.sha256(path.read_bytes()).hexdigest() not in known:
+            problem = f"it is damaged, or is not from the same export as {facts.name}"
+            raise refusal(str(path), problem, "copy all three files again")
+
+
 def _kinds(param: Path) -> list[kinds.Kind]:
     """An earlier file is ours if the metadata beside it has its checksum."""
     *paths, facts = files_of(param)

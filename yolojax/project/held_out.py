@@ -1,41 +1,20 @@
 """Keeping a score honest: only images that the model has not learned from, labelled by a person."""
 
-import contextlib
-import json
 import os
-from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 
 from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import counted, refusal
 from yolojax.display.listener import Listener
-from yolojax.formats import kinds
-from yolojax.formats.outputs import write_text
 from yolojax.project.data import Data, training_paths
 from yolojax.project.provenance import Provenance
-
-VERSION = 1
-
-
-def read_trained_images(path: Path | None) -> frozenset[str] | None:
-    """The digests of what a run and its ancestors trained on. None if that is not on record."""
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        return frozenset(json.loads(path.read_bytes())["trained"]) if path else None
-    return None
-
-
-def write_trained_images(path: Path, digests: Collection[str]) -> None:
-    text = json.dumps({"version": VERSION, "trained": sorted(digests)}, indent=1)
-    write_text(path, text + "\n", kinds.TRAINED)
 
 
 def trained_among(images: Dataset, weights: str | None, data: Data | None) -> list[bool]:
     """Weights whose run left no record are taken to have learned from the data's training list."""
     known = Provenance.of(weights)
-    digests = read_trained_images(known.trained)
-    if digests is not None:
-        return [each in digests for each in images.digests]
+    if known.trained:
+        return [each in known.trained.digests for each in images.digests]
     paths = set(map(os.path.realpath, training_paths(data) if data and not known.published else ()))
     return [os.path.realpath(image) in paths for image in images.images]
 

@@ -1,11 +1,10 @@
 """The note in the working directory that lets `eval.py` find the latest run started there."""
 
 import json
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from yolojax.diagnostics import Problems, refusal
+from yolojax.diagnostics import refusal
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_json
 from yolojax.project.run_files import RunFiles
@@ -43,12 +42,3 @@ def read_latest_run() -> LatestRun | None:
         return None
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
         raise refusal(str(NOTE), "the note of the latest run is damaged", fix) from None
-
-
-def data_of_run(weights: str) -> str | None:
-    """The latest run's `.data`, if that run wrote these weights."""
-    with Problems().collecting():  # a damaged note is no reason to refuse files that are named
-        latest = read_latest_run()
-        if latest and latest.files.is_same(RunFiles.of_weights(weights)):
-            return latest.data if os.path.isfile(latest.data) else None
-    return None

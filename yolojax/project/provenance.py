@@ -14,11 +14,14 @@ from yolojax.diagnostics import Problems, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_text
-from yolojax.formats.weights import Weights, read_revision, resized, write_weights
+from yolojax.formats.trained_images import TrainedImages, read_trained_images, write_trained_images
+from yolojax.formats.weights import Weights, check_header, read_revision, resized, write_weights
+from yolojax.onnx.metadata import is_export
 from yolojax.project import downloads
 from yolojax.project.published import PUBLISHED
 from yolojax.project.run_files import RunFiles
 from yolojax.spec.keys import SpecError
+from yolojax.spec.tiling import written
 
 _SAVED_FOR = "# Saved by yolojax for the weights of SHA-256 "
 
@@ -30,24 +33,28 @@ class Provenance:
     cfg: Path | None = None
     names: Path | None = None
     published: str | None = None  # the name that they were published under
-    trained: Path | None = None  # the list of the images that they learned from
+    trained: TrainedImages | None = None
 
     @classmethod
     def of(cls, weights: str | None) -> "Provenance":
         """From `Model.save`, from the run that wrote them, or from their published name."""
         if not weights:
             return cls()
+        if is_export(weights):
+            return cls(trained=_trained_beside(Path(weights)))
         if _is_saved(Path(weights)):
-            return cls(*_saved_files(Path(weights)))
+            return cls(*_saved_files(Path(weights)), trained=_trained_beside(Path(weights)))
         run, revision, name = RunFiles.that_wrote(weights), _revision(weights), Path(weights).name
         files = [path if path.is_file() else None for path in (run.effective_cfg, run.names)]
-        if any(files):
-            own = _readable(files[0]) if is_fingerprint(revision) else None
-            return (
-                cls()
-                if own and mismatches(revision, own)
-                else cls(files[0], files[1], trained=run.trained)
-            )
+        if any(files) and run.could_write(name):
+            trained = read_trained_images(run.trained)
+            if is_fingerprint(revision):
+                is_foreign = bool((own := _readable(files[0])) and mismatches(revision, own))
+            else:  # as Darknet may have written into the same folder
+                is_foreign = bool(
+                    revision and trained and check_header(weights) > trained.unstamped
+                )
+            return cls() if is_foreign else cls(files[0], files[1], trained=trained)
         if name in PUBLISHED and not is_fingerprint(revision) and _has_published_length(weights):
             return cls(FOLDER / f"{PUBLISHED[name].cfg}.cfg", None, name)
         return cls()
@@ -62,6 +69,25 @@ def save_with_provenance(path: Path, weights: Weights, cfg: Cfg, names: Sequence
         write_text(names_path, lines, kinds.Kind("names", b"") if is_ours else kinds.PLAIN)
         text = f"{_SAVED_FOR}{downloads.sha256_of(path)}\n{cfg.effective_text()}"
         write_text(cfg_path, text, kinds.Kind("a saved cfg", _SAVED_FOR.encode()))
+
+
+def pass_on_trained_images(weights: str | None, made: Path) -> None:
+    """Beside a file that is `made` from the weights, so that it is scored on the same images."""
+    trained, path = Provenance.of(weights).trained, _trained_file(made)
+    if trained and made.is_file():
+        write_trained_images(path, TrainedImages(trained.digests, downloads.sha256_of(made)))
+    elif read_trained_images(path):
+        path.unlink()
+
+
+def _trained_beside(model: Path) -> TrainedImages | None:
+    trained = read_trained_images(_trained_file(model))
+    is_its_own = trained and model.is_file() and trained.sha256 == downloads.sha256_of(model)
+    return trained if is_its_own else None
+
+
+def _trained_file(model: Path) -> Path:
+    return model.with_name(f"{model.name}.trained.json")
 
 
 def learned_cfg(weights: str, cfg: Cfg) -> Cfg | None:
@@ -85,7 +111,13 @@ def with_own_decoding(path: str, revision: int, cfg: Cfg, listener: Listener) ->
         keep_decoding(learned, cfg, draft, heads)
         if draft != cfg.sections:
             listener.note(f"Took the anchors and scale_x_y of these weights from {learned.path}")
+        if learned.network.augmentation.letter_box and not draft[0].value("letter_box"):
+            draft[0].adjust("letter_box", 1)
+            listener.note(f"Took letter_box=1 from {learned.path}")
         cfg = cfg.revised(draft)
+        then, now = (written(each.network.batching.size) for each in (learned, cfg))
+        if then != now and not draft[0].is_set("width", "height"):
+            listener.note(f"These weights learned at {then}, and {cfg.path} runs them at {now}")
     problem = decoding_problem(revision, learned, cfg, heads)
     if problem:
         raise refusal(path, f"{problem}, so their boxes would be wrong", decoding_fix(learned))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from yolojax.diagnostics import Diagnostic, Location, Problems, refusal
 from yolojax.display.listener import Listener
-from yolojax.formats.datafile import read_datafile
+from yolojax.formats.datafile import read_datafile, read_names
 from yolojax.formats.metrics import read_rows
 from yolojax.formats.weights import check_header
 from yolojax.metrics.measures import measure_in
@@ -16,8 +16,10 @@ from yolojax.onnx.metadata import is_export
 from yolojax.project.latest_run import LatestRun, read_latest_run
 from yolojax.project.provenance import Provenance
 from yolojax.project.published import PUBLISHED
+from yolojax.project.rounds import round_folders
 from yolojax.project.run_files import RunFiles, backup_folder
 from yolojax.project.sources import Sources
+from yolojax.tasks import task_of_data
 
 _NAME_THEM = "name the files with --cfg, --data and --weights"
 
@@ -47,11 +49,13 @@ def resolve_model(sources: Sources, listener: Listener, *, wants_images: bool = 
 
 
 def with_weights_file(sources: Sources, listener: Listener) -> Sources:
-    """In place of a run's folder, or of a project's, whose run is in `backup`."""
+    """In place of a run's folder, or of a project's, which gives its latest round with weights."""
     named = sources.weights
     if not (named and os.path.isdir(named)):
         return sources
-    runs = next(filter(None, map(RunFiles.all_in, (Path(named), Path(named, "backup")))), [])
+    rounds = list(map(RunFiles.all_in, reversed(round_folders(Path(named)))))
+    trained = (runs for runs in rounds if any(run.latest_weights for run in runs))
+    runs = RunFiles.all_in(Path(named)) or next(trained, rounds[-1])
     if len(runs) != 1:
         problem = f"there are {len(runs) or 'no'} runs in this folder"
         raise refusal(named, problem, "name a .weights file")
@@ -69,8 +73,7 @@ def names_a_model(path: str) -> bool:
 
 def weights_of_run(files: RunFiles, listener: Listener) -> str:
     """The final ones, or else the last. It is noted if the best have scored higher."""
-    saved = (path for path in map(files.weights, ("final", "last")) if path.exists())
-    weights = next(saved, None)
+    weights = files.latest_weights
     if not weights:
         problem = "the run has saved no weights yet"
         raise refusal(str(files.weights("last")), problem, "pass --weights")
@@ -91,7 +94,7 @@ def _latest(sources: Sources, listener: Listener, wants_images: bool) -> Sources
     latest, stem = read_latest_run(), RunFiles.stem_of_cfg(sources.cfg) if sources.cfg else None
     if latest and stem in (None, latest.stem):
         files = latest.files
-        sources = _with_data(sources, latest, wants_images or not sources.names)
+        sources = _with_data(sources, latest, wants_images)
     elif stem and sources.data:
         files = RunFiles(backup_folder(read_datafile(sources.data, Problems()), Problems()), stem)
     else:
@@ -103,7 +106,9 @@ def _latest(sources: Sources, listener: Listener, wants_images: bool) -> Sources
 
 def _with_own_cfg(sources: Sources, wants_images: bool) -> Sources:
     weights = str(sources.weights)
-    known, latest = Provenance.of(weights), read_latest_run()
+    known, latest = Provenance.of(weights), None
+    with Problems().collecting():  # a damaged note is no reason to refuse files that are named
+        latest = read_latest_run()
     if not (known.cfg or os.path.lexists(weights)):
         raise refusal(weights, "there is no such file or folder", "name a run or its weights")
     if latest and not known.cfg and _has_a_copy(latest.files, weights):
@@ -114,7 +119,7 @@ def _with_own_cfg(sources: Sources, wants_images: bool) -> Sources:
         check_header(weights)
         raise refusal(weights, "no run has saved a cfg beside these weights", "pass --cfg")
     if latest and known.cfg.resolve() == latest.files.effective_cfg.resolve():
-        sources = _with_data(sources, latest, wants_images or not sources.names)
+        sources = _with_data(sources, latest, wants_images)
     return replace(sources, cfg=str(known.cfg))
 
 
@@ -123,7 +128,27 @@ def _has_a_copy(run: RunFiles, weights: str) -> bool:
     return os.path.isfile(weights) and any(filecmp.cmp(each, weights, False) for each in own)
 
 
-def _with_data(sources: Sources, latest: LatestRun, takes_file: bool = True) -> Sources:
+def _with_data(sources: Sources, latest: LatestRun, wants_images: bool = True) -> Sources:
     tolerance = replace(sources.tolerance, exif=sources.tolerance.exif and latest.exif)
+    takes_file = wants_images or (not sources.names and _names_the_same_classes(latest))
     data = sources.data or (latest.data if takes_file else None)
     return replace(sources, data=data, tolerance=tolerance)
+
+
+def data_of_run(weights: str) -> str | None:
+    """The latest run's `.data`, if that run wrote these weights."""
+    with Problems().collecting():
+        latest = read_latest_run()
+        if latest and latest.files.is_same(RunFiles.of_weights(weights)):
+            return latest.data if _names_the_same_classes(latest) else None
+    return None
+
+
+def _names_the_same_classes(run: LatestRun) -> bool:
+    """Its `.data` file may have gone since, or have become another project's."""
+    quiet = Problems()
+    with quiet.collecting():
+        file = read_datafile(run.data, quiet)
+        names = task_of_data(file).class_lists(file, None, quiet).names
+        return not run.files.names.is_file() or names == read_names(str(run.files.names), quiet)
+    return False

@@ -82,6 +82,14 @@ class RunFiles:
         return self.path(f"{label}.weights")
 
     @property
+    def latest_weights(self) -> Path | None:
+        """The final ones, or else the last."""
+        return next(filter(Path.exists, map(self.weights, ("final", "last"))), None)
+
+    def could_write(self, name: str) -> bool:
+        return bool(re.fullmatch(f"{re.escape(self.stem)}_({_ENDINGS})", name))
+
+    @property
     def checkpoints(self) -> tuple[Path, Path]:
         """The latest, and the one before it."""
         return self.path("checkpoint.npz"), self.path("checkpoint.previous.npz")
@@ -111,8 +119,7 @@ class RunFiles:
         return self.path("chart.png")
 
     def existing(self) -> list[Path]:
-        ours = re.compile(f"{re.escape(self.stem)}_({_ENDINGS})")
-        return sorted(path for path in self.folder.iterdir() if ours.fullmatch(path.name))
+        return sorted(path for path in self.folder.iterdir() if self.could_write(path.name))
 
     def unmounted_drive(self) -> Diagnostic | None:
         drive = _MOUNT_POINTS.match(os.path.abspath(self.folder))

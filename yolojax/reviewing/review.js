@@ -8,14 +8,14 @@ let pending = Promise.resolve();
 // One action at a time, so that each is made on the saved result of the one before.
 function act(action) {
   pending = pending.then(() => { $("message").textContent = ""; return action(); }).catch((error) => {
-    $("message").textContent = error instanceof TypeError
-      ? "The server cannot be reached, so this was not saved. Start yolojax review again, and open the address that it prints."
-      : error.message;
+    $("message").textContent = error.message;
   }).finally(render);
 }
 
 async function ask(path, body) {
-  const response = await fetch(path + location.search, body && { method: "POST", body: JSON.stringify(body) });
+  const response = await fetch(path + location.search, body && { method: "POST", body: JSON.stringify(body) }).catch(() => {
+    throw new Error("The server cannot be reached, so this was not saved. Start yolojax review again, and open the address that it prints.");
+  });
   if (response.ok) return response.json();
   if (response.status === 409) [state, chosen] = [await ask(path), null];
   throw new Error(await response.text());
@@ -99,6 +99,7 @@ const ACTIONS = {
   skip: next,
   back: () => length && show((Math.max(number, 0) + length - 1) % length),
   choose() {
+    if (!state) return;
     const all = [...state.suggestions.map((_, suggestion) => ({ suggestion })), ...state.rows.map((_, label) => ({ label }))];
     chosen = all[(all.findIndex((each) => JSON.stringify(each) === JSON.stringify(chosen)) + 1) % all.length];
   },

@@ -16,6 +16,7 @@ from yolojax.display.listener import Listener, NoRepeats
 from yolojax.metrics.measures import MAP
 from yolojax.project import downloads
 from yolojax.project.model import read_inputs
+from yolojax.project.resolving import with_weights_file
 from yolojax.project.sources import Reading, Sources
 from yolojax.recipes import recipe_of
 from yolojax.spec.network import HEAD_SECTIONS, SECTION_ALIASES, Network
@@ -78,7 +79,8 @@ class Sweep:
     def file_facts(self) -> dict[str, str]:
         """By content, so that a comment or a move changes nothing."""
         cfgs = [render(read_sections(find_cfg(name), Problems())) for name in self.files("cfg")]
-        paths = [downloads.find_weights(name, Listener()) for name in self.files("weights")]
+        named = (with_weights_file(Sources(weights=x), Listener()) for x in self.files("weights"))
+        paths = [downloads.find_weights(str(each.weights), Listener()) for each in named]
         return {
             "the cfg's content": " ".join(_digest(text) for text in cfgs),
             "the weights' content": " ".join(_file_digest(p, os.path.getmtime(p)) for p in paths),

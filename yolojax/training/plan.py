@@ -1,7 +1,7 @@
 """All that is decided about a run before JAX starts. Nothing is written here."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from yolojax.cfg.build import Cfg
@@ -17,9 +17,10 @@ from yolojax.extras import require
 from yolojax.formats.checkpoint import Origin
 from yolojax.formats.datafile import DataFile, read_datafile
 from yolojax.formats.metrics import Record, read_rows, trained_scores
+from yolojax.formats.trained_images import TrainedImages, read_trained_images
 from yolojax.project.choices import describe_length, with_epochs
 from yolojax.project.data import check_overlap, read_scoring_sets
-from yolojax.project.held_out import held_out, read_trained_images
+from yolojax.project.held_out import held_out
 from yolojax.project.model import ModelFiles, read_inputs, read_training_set
 from yolojax.project.provenance import Provenance, decoding_fix, decoding_problem
 from yolojax.project.resolving import with_weights_file
@@ -54,7 +55,7 @@ class Plan:
     start: StartPoint
     history: list[Record]
     top: int = 1  # the k of a classifier's top-k accuracy
-    trained: frozenset[str] = frozenset()  # the digests of its images, and of its ancestors'
+    trained: TrainedImages = field(default_factory=lambda: TrainedImages(frozenset()))
 
     @property
     def recipe(self) -> Recipe:
@@ -174,10 +175,9 @@ def plan_training(
                 cfg, start = _prepared(options, model, train, start, reading)
     reading.conclude()
     assert model and data.file and train
-    earlier = files.trained if start.in_place else Provenance.of(options.sources.weights).trained
-    trained = frozenset(train.digests) | (read_trained_images(earlier) or frozenset())
+    trained = _trained_images(options, train, files, start, cfg)
     if valid and scored:
-        valid = held_out(valid, [each in trained for each in valid.digests], listener)
+        valid = held_out(valid, [each in trained.digests for each in valid.digests], listener)
     for split, dataset in (("train", train), ("valid", valid)):
         if dataset:
             listener.note(data.task.describe(dataset, split, model.names))
@@ -198,6 +198,18 @@ def plan_training(
 def _run_files(options: TrainingOptions, data: DataFile, problems: Problems) -> RunFiles:
     folder = Path(options.backup) if options.backup else backup_folder(data, problems)
     return RunFiles(folder, options.stem or Path(find_cfg(options.sources.cfg or "")).stem)
+
+
+def _trained_images(
+    options: TrainingOptions, train: Dataset, files: RunFiles, start: StartPoint, cfg: Cfg
+) -> TrainedImages:
+    if start.continues:
+        seen = start.progress.iteration * cfg.network.batching.images
+        earlier = read_trained_images(files.trained) or TrainedImages(frozenset(), unstamped=seen)
+    else:
+        ancestor = Provenance.of(options.sources.weights).trained
+        earlier = TrainedImages(ancestor.digests if ancestor else frozenset())
+    return replace(earlier, digests=earlier.digests | frozenset(train.digests))
 
 
 def _with_asked_length(

@@ -22,9 +22,9 @@ from yolojax.formats import kinds
 from yolojax.formats.checkpoint import Checkpoint, Progress, write_checkpoint
 from yolojax.formats.metrics import History, read_rows
 from yolojax.formats.outputs import may_replace, move, write_bytes, write_text
+from yolojax.formats.trained_images import write_trained_images
 from yolojax.formats.weights import Arrays, Weights, check_header, write_weights
 from yolojax.loader.batches import Batch
-from yolojax.project.held_out import write_trained_images
 from yolojax.project.latest_run import LatestRun, write_latest_run
 from yolojax.project.run_files import Claim
 from yolojax.runtime.background import BackgroundWorker

@@ -21,6 +21,7 @@ from yolojax.formats.outputs import prepare_output
 from yolojax.onnx.metadata import is_export
 from yolojax.onnx.options import MOST_DETECTIONS
 from yolojax.project.sources import Sources
+from yolojax.project.updating import MARK
 from yolojax.runtime.compute import Compute
 from yolojax.spec.keys import LARGEST_INT
 from yolojax.sweeps.search import MOST_SEEDS
@@ -90,6 +91,10 @@ def _sides(size: object) -> tuple[str, str]:
 def sources_from(given: Given, **more: Any) -> Sources:
     shares = {"bad": given.get("max_bad"), "unlabelled": given.get("max_unlabelled")}
     tolerance = options_from(Tolerance, {**given, **shares}, exif=not given.get("ignore_exif"))
+    if given.get("data") and os.path.exists(
+        os.path.join(given["data"], MARK)
+    ):  # a project's folder
+        more = {"data": os.path.join(given["data"], "obj.data")} | more
     return options_from(
         Sources, given, overrides=overrides_from(given), tolerance=tolerance, **more
     )

@@ -94,7 +94,9 @@ def _measured(sources: Sources, start: Start, listener: Listener) -> Iterator[st
     yield f"{os.path.getsize(files_of(path)[1] if is_ncnn(path) else path) / 1e6:.1f}"
     yield f"{_milliseconds(model, images, listener):.1f}"
     score = sets and model.scorer(sets, MapSettings(), sources.tolerance.bad)()
-    yield f"{score.headline:.4f} {score.measure.name}" if score else ""
+    kind = "training image" if score and score.on_training_images else "image"
+    on = f"on {counted(len(sets[0]), kind)}" if sets else ""
+    yield f"{score.headline:.4f} {score.measure.name} {on}" if score else ""
 
 
 def _milliseconds(model: LoadedModel, images: list[np.ndarray], listener: Listener) -> float:

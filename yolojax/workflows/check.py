@@ -1,5 +1,6 @@
 """Checking a cfg, a data set or weights, and how they fit together. No JAX."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from yolojax.cfg.summary import bflops, layer_table
@@ -13,7 +14,7 @@ from yolojax.formats.outputs import write_json
 from yolojax.formats.weights import check_header, read_weights
 from yolojax.project.data import check_overlap, read_scoring_sets
 from yolojax.project.model import ModelFiles, read_inputs, read_training_set, weights_path
-from yolojax.project.provenance import decoding_fix, decoding_problem, learned_cfg
+from yolojax.project.provenance import Provenance, decoding_fix, decoding_problem, learned_cfg
 from yolojax.project.resolving import with_weights_file
 from yolojax.project.sources import Reading, Sources
 from yolojax.recipes import recipe_of
@@ -28,6 +29,8 @@ def check(sources: Sources, json: str | None, listener: Listener) -> list[Diagno
         raise refusal("yolojax check", "name at least one of --cfg, --data and --weights")
     check_outputs(json=(json, kinds.CHECK))
     reading, sources = Reading(listener), with_weights_file(sources, listener)
+    if not sources.cfg and (own := Provenance.of(sources.weights).cfg):
+        sources = replace(sources, cfg=str(own), adapt=True)
     problems, (data, model) = reading.problems, read_inputs(sources, reading, training=True)
     report: dict[str, object] = {"version": JSON_VERSION}
     if model:

@@ -31,12 +31,13 @@ from yolojax.inference.loading import LoadedModel, load_model
 from yolojax.inference.pipeline import Pipeline
 from yolojax.inference.result_files import json_array
 from yolojax.media.images import ImageError, image_size
-from yolojax.media.live import is_live, open_video
+from yolojax.media.live import is_live, open_video, without_secrets
 from yolojax.media.video import holds_video
 from yolojax.media.video_writer import video_writer
 from yolojax.project.model import read_inputs
 from yolojax.project.resolving import resolve_model
 from yolojax.project.sources import Reading, Sources
+from yolojax.project.updating import finish_update
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.startup import starter
 from yolojax.spec.network import Network
@@ -241,7 +242,9 @@ def _check_labelling(
         problems.error(Location("save_labels"), "an array has no label file", "pass the files")
     labeller.check(paths, problems)
     if videos:
-        problems.warn(Location(videos[0]), "a video gets no label files", "use --json")
+        problems.warn(
+            Location(without_secrets(videos[0])), "a video gets no label files", "use --json"
+        )
 
 
 def _check_tracking(options: DetectOptions, images: list[ImageSource], videos: list[str]) -> None:
@@ -275,6 +278,7 @@ def _expand(source: ImageSource, problems: Problems) -> Iterator[ImageSource]:
         problems.error(Location(name), "there is no such file or folder", "check the path")
     elif name and is_collection(name):
         with problems.collecting():
+            finish_update(Path(name).parent)
             listed = folder_entries(name) if os.path.isdir(name) else list_entries(name)
             entries = [each for each in listed if not is_clutter(each, problems)]
             _warn_of_videos(name, problems)

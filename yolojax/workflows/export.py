@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,9 +27,9 @@ from yolojax.onnx.metadata import is_export, refuse_export
 from yolojax.onnx.ncnn import files_of, is_ncnn, prepare_files, write_ncnn
 from yolojax.onnx.options import MOST_DETECTIONS, NEEDS, USUAL_DETECTIONS, ExportOptions
 from yolojax.project.data import Data, read_split
-from yolojax.project.latest_run import data_of_run
 from yolojax.project.model import read_inputs, read_trained
-from yolojax.project.resolving import resolve_model
+from yolojax.project.provenance import pass_on_trained_images
+from yolojax.project.resolving import data_of_run, resolve_model
 from yolojax.project.sources import Reading, Sources
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.startup import starter
@@ -60,7 +61,7 @@ class Export:
 def export_options(given: Given) -> ExportOptions:
     """`nms` is a switch, or the overlap to use."""
     nms = given["nms"]
-    overlap = nms if isinstance(nms, float | int) and not isinstance(nms, bool) else NMS_THRESHOLD
+    overlap = float(nms) if isinstance(nms, Real) and not isinstance(nms, bool) else NMS_THRESHOLD
     kind = given["format"] or ("ncnn" if is_ncnn(given["out"]) else "onnx")
     options = options_from(ExportOptions, given, format=kind, nms=bool(nms), iou_thresh=overlap)
     for name in ("nms", "dynamic", "raw_heads", "int8") if options.format == "ncnn" else ():
@@ -104,7 +105,9 @@ def export(sources: Sources, out: str | None, options: ExportOptions, listener: 
     stem, network = Path(str(sources.weights)).stem, model.network
     if options.format == "ncnn":
         plain = exported(network, weights.arrays, model.names, ExportOptions(), [], listener)
-        return _export_ncnn(out or stem, plain, network, data, options, listener)
+        done = _export_ncnn(out or stem, plain, network, data, options, listener)
+        pass_on_trained_images(sources.weights, done.path)
+        return done
     path = Path(out or f"{stem}.onnx")
     prepare_output(path, kinds.ONNX)
     if options.nms and not options.max_detections:
@@ -113,6 +116,7 @@ def export(sources: Sources, out: str | None, options: ExportOptions, listener: 
     loaded = network, weights.arrays, model.names
     content = exported(*loaded, options, calibration, listener)
     write_bytes(path, content, kinds.ONNX)
+    pass_on_trained_images(sources.weights, path)
     listener.note(f"Saved {path}, of {len(content) / 1e6:.1f} MB, {_intake(network, options)}")
     if not options.rounds:
         return Export(path)

@@ -1,7 +1,6 @@
 """Making a project from data sets: Darknet's files, and a cfg that is fitted to them."""
 
 import contextlib
-import itertools
 import os
 import statistics
 from collections.abc import Sequence
@@ -27,6 +26,7 @@ from yolojax.importers.reading import ImportOptions, adapted_cfg, check_split, r
 from yolojax.importers.writing import SPLITS, ProjectFiles
 from yolojax.project import choices
 from yolojax.project.published import backbone_for
+from yolojax.project.rounds import round_folder, round_folders
 from yolojax.project.run_files import RunFiles
 from yolojax.project.updating import InitRecord, finish_update, remove_leftovers
 from yolojax.recipes import fit_cfg, recipe_of
@@ -92,7 +92,7 @@ class Project:
     @property
     def backup(self) -> Path:
         """The folder that training writes to."""
-        return Path(self.arguments.get("backup", self.data.parent / "backup"))
+        return Path(self.arguments.get("backup", round_folders(self.data.parent)[0]))
 
     @property
     def command(self) -> str:
@@ -113,7 +113,11 @@ def init_project(options: InitOptions, listener: Listener) -> Project:
     if options.add and options.overwrite:
         problem = "--add keeps what is there, and --overwrite replaces it"
         raise refusal(options.out, problem, "choose one")
-    finish_update(folder)
+    for each in (
+        folder,
+        *(path if path.is_dir() else path.parent for path in map(Path, reading.sources)),
+    ):
+        finish_update(each)
     remove_leftovers(folder)
     if options.add:
         check_is_project(folder)
@@ -261,14 +265,9 @@ def _has_own_schedule(options: InitOptions, project: Collection) -> bool:
 
 def _next_round(files: ProjectFiles) -> dict[str, Any]:
     """The arguments that go on from the project's latest weights in a new folder, if it has any."""
-    latest = files.folder / "backup"
-    for number in itertools.count(2):
-        fresh = files.folder / f"round-{number}"
-        if not fresh.exists():
-            break
-        latest = fresh
-    run = RunFiles(latest, files.cfg.stem)
-    weights = next(filter(Path.exists, map(run.weights, ("final", "last"))), None)
+    rounds = round_folders(files.folder)
+    saved = (RunFiles(folder, files.cfg.stem).latest_weights for folder in reversed(rounds))
+    weights, fresh = next(filter(None, saved), None), round_folder(files.folder, len(rounds) + 1)
     return {"weights": str(weights), "clear": True, "backup": str(fresh)} if weights else {}
 
 

@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
-from yolojax.dataset.dataset import Dataset
 from yolojax.diagnostics import counted, refusal
 from yolojax.display.listener import Listener
 from yolojax.formats.classes import numbered
 from yolojax.inference.loading import load_model
 from yolojax.metrics.darknet_map import MapSettings
-from yolojax.project.data import read_split
+from yolojax.project.data import Split, read_scoring_sets
 from yolojax.project.latest_run import read_latest_run
 from yolojax.project.model import read_inputs
 from yolojax.project.resolving import resolve_model
@@ -51,8 +50,6 @@ def review(sources: Sources, compute: Compute, port: int, listener: Listener) ->
 
 def _resolved(sources: Sources, listener: Listener) -> Sources:
     """Data that the latest run did not train on can be reviewed without a model."""
-    if sources.data and os.path.isfile(own := os.path.join(sources.data, "obj.data")):
-        sources = replace(sources, data=own)
     if sources.data and not (sources.cfg or sources.weights):
         latest = read_latest_run()
         if not (latest and Path(latest.data).resolve() == Path(sources.data).resolve()):
@@ -65,10 +62,8 @@ def _queue(sources: Sources, compute: Compute, listener: Listener) -> tuple[list
     reading = Reading(listener)
     data, files = read_inputs(sources, reading, runs_exports=True)
     data.task.check_box_options({"review": True}, reading.problems)
-    splits = [split for split in ("train", "valid", "test") if data.has(split)] or ["train"]
-    lists: list[Dataset] = list(
-        filter(None, (read_split(data, each, None, reading) for each in splits))
-    )
+    splits: list[Split] = list(filter(data.has, get_args(Split))) or ["train"]
+    lists = [read_scoring_sets(data, None, reading, split) for split in splits]
     model = load_model(files, reading, starter(compute, listener)) if sources.weights else None
     if not model:
         reading.conclude()
@@ -76,10 +71,11 @@ def _queue(sources: Sources, compute: Compute, listener: Listener) -> tuple[list
     if not names:
         raise refusal(str(sources.data), "the classes have no names", "add names = obj.names")
     entries: dict[str, Entry] = {}
-    for images in lists:
+    for images, difficult in lists:
+        assert images
         findings = Findings(names) if model else None
         if model and findings:
-            scorer = model.scorer((images, None), MapSettings(), sources.tolerance.bad)
+            scorer = model.scorer((images, difficult), MapSettings(), sources.tolerance.bad)
             scorer(observers=[findings.observe])
         entries |= {os.path.abspath(x.image): x for x in entries_of(images, names, findings)}
     return sorted(entries.values(), key=lambda entry: -entry.worth), list(names)

@@ -28,7 +28,6 @@ from yolojax.project.data import Split
 from yolojax.project.learned_classes import STATE_THEM
 from yolojax.project.model import ModelFiles, read_inputs
 from yolojax.project.sources import Reading, Sources
-from yolojax.project.updating import MARK
 from yolojax.signals import interruptible
 
 _LABEL_FILES = (".yaml", ".yml", ".json", ".xml", ".csv")
@@ -36,13 +35,11 @@ _LABEL_FILES = (".yaml", ".yml", ".json", ".xml", ".csv")
 
 @contextlib.contextmanager
 def opened_source(data: str | None, listener: Listener) -> Iterator[str | None]:
-    """A zip's folder, for as long as the block lasts. A project's folder gives its `.data` file."""
+    """A zip's folder, for as long as the block lasts."""
     if data and is_zip(data):
         with interruptible(), unpacked(data, Path(tempfile.gettempdir()), listener) as folder:
             listener.show_as(folder, data)
             yield folder
-    elif data and os.path.exists(os.path.join(data, MARK)):
-        yield os.path.join(data, "obj.data")
     else:
         yield data
 
