@@ -162,3 +162,15 @@ def test_independent_simple_images_are_no_copies(draw):
             add(path, draw(draws))
         write(f"{split}.txt", "\n".join(paths))
     assert "copy of" not in check().text
+
+
+@pytest.mark.parametrize(("name", "frames"), [("small", range(10)), ("a", range(30, 40))])
+def test_when_one_video_is_cut_the_copies_of_a_frame_go_with_it(name, frames):
+    film("clip", 0, 40)
+    for number in frames:
+        add(f"set/{name}_{number}.jpg", cv2.imread(f"set/clip_{number}.jpg")[::2, ::2])
+    made = Made()
+    train, valid = (
+        {int(Path(x).stem.partition("_")[2]) for x in xs} for xs in (made.train, made.valid)
+    )
+    assert max(train) < min(valid)

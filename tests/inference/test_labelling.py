@@ -10,6 +10,8 @@ from scenes import A, B, scored
 
 from yolojax.diagnostics import Problems
 from yolojax.formats import uncertain_images
+from yolojax.formats.label_records import LabelRecord, read_records, write_records
+from yolojax.inference import labelling
 from yolojax.inference.labelling import uncertainty_of
 
 DETECT = ("detect", "set", "--cfg", "net.cfg", "--weights", "fixed.weights", "--no-draw")
@@ -71,3 +73,30 @@ def test_the_list_of_doubts_survives_a_spreadsheet(text, tmp_path):
     (tmp_path / uncertain_images.NAME).write_text("reason\nfaint\n")
     uncertain_images.read_uncertain_images(tmp_path, problems := Problems())
     assert "no column named image" in str(problems.diagnostics[0])
+
+
+def test_no_label_is_written_before_its_record(fixed, monkeypatch):
+    for number in range(3):
+        picture(f"set/{number}.jpg", comment=str(number))
+    write_text, known = labelling.write_text, []
+
+    def watched(path, *rest):
+        known.append(path.name == "classes.txt" or read_records(path.parent)[path.name].by_model)
+        write_text(path, *rest)
+
+    monkeypatch.setattr(labelling, "write_text", watched)
+    succeed(*DETECT)
+    assert known == [True] * 4
+
+
+def test_earlier_labels_lack_the_classes_that_a_model_adds_and_keep_their_regions(fixed):
+    for name in ("old", "new"):
+        picture(f"set/{name}.jpg", comment=name)
+    write("set/old.txt", "0 .5 .5 .2 .2\n")
+    write("set/classes.txt", "circle\n")
+    crowd = ((0, 0.5, 0.5, 0.5, 0.5),)
+    write_records(Path("set"), {"old.txt": LabelRecord(ignored=crowd)})
+    succeed(*DETECT)
+    assert read_records(Path("set"))["old.txt"].unlabelled == {1, 2}
+    succeed(*DETECT, "--overwrite-labels")
+    assert read_records(Path("set"))["old.txt"].ignored == crowd

@@ -38,7 +38,8 @@ GEOMETRIES = {
 
 def dataset_of(sizes, boxes):
     facts = [ImageFacts(tuple(size), 1, 0) for size in sizes]
-    return Dataset("", boxes=[np.float32(rows).reshape(-1, 5) for rows in boxes], facts=facts)
+    boxes = [np.float32(rows).reshape(-1, 5) for rows in boxes]
+    return Dataset("", images=[""] * len(facts), boxes=boxes, facts=facts)
 
 
 @pytest.mark.parametrize("channels", [1, 3])

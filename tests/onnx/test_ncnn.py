@@ -44,7 +44,8 @@ def test_it_scores_as_the_weights_do_and_replaces_only_its_own_files(trained):
     }
     ours = yolojax.evaluate("net.cfg", "obj.data", "net.weights").map
     assert yolojax.evaluate(None, "obj.data", "net.ncnn.param").map == pytest.approx(ours, abs=1e-3)
-    Path("net.ncnn.bin").write_text("mine")
+    Path("net.ncnn.bin").write_bytes(Path("net.ncnn.bin").read_bytes()[:-4] + b"mine")
+    assert "damaged" in refuse("eval", "--data", "obj.data", "--weights", "net.ncnn.param")
     assert "net.ncnn.bin: error" in refuse("export", *FILES, "--format", "ncnn")
 
 

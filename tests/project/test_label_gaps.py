@@ -239,3 +239,26 @@ def test_a_models_labels_are_not_scored(fixed):
 def test_a_damaged_record_is_refused(content, project):
     write("obj/yolojax.labels", content)
     assert check().says("yolojax.labels: error", "damaged").code == 1
+
+
+def test_an_export_and_a_saved_copy_know_what_their_run_trained_on(project):
+    succeed(*TRAIN)
+    succeed("export", "--out", "m.onnx")
+    yolojax.load("backup").save("new/m.weights")
+    for model in ("m.onnx", "new/m.weights"):
+        assert scored("--weights", model, "--data", "obj")["left_out"] == 24
+    with open("m.onnx", "ab") as file:  # an empty description makes it another file
+        file.write(b"\x32\x00")
+    assert scored("--weights", "m.onnx", "--data", "obj")["left_out"] == 0
+
+
+def test_a_source_that_is_given_as_its_two_sides_leaves_the_same_gaps(project):
+    succeed("init", "obj.data", "--out", "pets", "--cfg", "net.cfg")
+    for number, side in enumerate(["train", "valid"]):
+        picture(f"more/{side}/{number}.png", (40 + number, 40))
+        write(f"more/{side}/{number}.txt", "0 .5 .5 .5 .5\n")
+        write(f"more/{side}/classes.txt", "star\n")
+    succeed("init", "more/train", "more/valid", "--out", "pets", "--add")
+    records = read_records(Path("pets/obj/train"))
+    assert (records["train_0000.txt"].unlabelled, records["0.txt"].unlabelled) == ({3}, {0, 1, 2})
+    assert read_records(Path("pets/obj/valid"))["1.txt"].unlabelled == {0, 1, 2}

@@ -189,3 +189,47 @@ def test_a_float_tiff_is_not_called_damaged(fixed):
     cv2.imwrite("float.tif", np.ones((8, 8, 3), np.float32))
     message = refuse("detect", "float.tif", "--cfg", "net.cfg", "--weights", "fixed.weights")
     assert "floating-point" in message
+
+
+@pytest.mark.parametrize("name", ["net_pets.weights", "net_1000.weights"])
+def test_other_weights_in_a_runs_folder_are_not_that_runs(name, fixed_weights):
+    weights = shutil.copy(fixed_weights, f"backup/{name}")
+    assert "pass --cfg" in refuse("detect", PHOTO, "--weights", weights)
+
+
+@pytest.mark.parametrize("model", [(), (WEIGHTS,)])
+def test_a_model_keeps_its_names_when_the_data_becomes_another_projects(model, tuned):
+    names = Path("obj.names").read_text().split()
+    write("obj.names", "cat\ndog\nbird\n")
+    assert yolojax.load(*model).names == names
+    assert yolojax.load(yolojax.export(*model).path).names == names
+    Path("obj.data").unlink()
+    assert yolojax.load(*model).names == names
+
+
+def test_a_letter_box_is_kept_under_a_cfg_that_does_not_name_one(project):
+    succeed(*TRAIN, *sets("net.letter_box=1"))
+    assert "stretched" not in succeed("export", "--cfg", "net.cfg", "--weights", WEIGHTS).err
+
+
+def test_a_projects_folder_names_its_latest_round_wherever_the_first_was(project):
+    made = yolojax.init("obj.data", "pets", cfg="net.cfg", epochs=1)
+    edit(made.data, str(made.backup), str(Path("drive").absolute()))
+    assert yolojax.train(**made.arguments).weights.parent == made.backup == Path("drive").absolute()
+    Path("pets/round-2").mkdir()  # as a run leaves it that is stopped at once
+    grown = yolojax.init("obj.data", "pets", add=True)
+    assert Path(grown.weights).parent.name == "drive"
+    yolojax.train(**grown.arguments)
+    assert "round-3" in succeed("export", "--weights", "pets", "--data", "pets").err
+
+
+def test_check_reads_a_runs_weights_with_their_own_cfg(tuned):
+    assert "fits the cfg" in succeed("check", "--weights", "backup").out
+    Path(WEIGHTS).write_bytes(Path(WEIGHTS).read_bytes()[:500])
+    assert run("check", "--weights", "backup").code
+
+
+def test_a_sweep_starts_from_a_runs_folder(tuned):
+    grid = "--grid", "net.learning_rate=0.001,0.002"
+    succeed("sweep", *TRAIN[1:], "--weights", "backup", "--clear", "--out", "sweep", *grid)
+    assert len(Path("sweep/results.csv").read_text().splitlines()) == 3

@@ -90,7 +90,9 @@ WORK_LIST = Kind(
     "a work list that we wrote", rb"suspicion,reason,[^\n]*,version\r\n", None, (".csv",)
 )
 COUNTS = Kind("a list of crossings", rb"line,frame,time,id,class,direction\r\n", None, (".csv",))
-TRACKS = Kind("a list of tracks", None, rb"(-?[\d.]+,){7}-1,-1,-1\n", (".csv",))
+TRACKS = Kind(
+    "a list of tracks", None, rb"(-?[\d.]+,){7}-1,-1,-1\n", (".csv",), copies=frozenset([b""])
+)
 NCNN_FACTS = Kind("an ncnn export's description", rb'\{"yolojax":', None, (".json",))
 EVENTS = Kind("TensorBoard's events", rb".{0,80}brain\.Event:2.{4}(\Z|.{0,200}train/rate)")
 LOG = Kind("a log that we wrote", MARK)

@@ -124,8 +124,8 @@ def _with_own_cfg(sources: Sources, wants_images: bool) -> Sources:
 
 
 def _has_a_copy(run: RunFiles, weights: str) -> bool:
-    own = run.folder.glob(f"{glob.escape(run.stem)}_*.weights")
-    return os.path.isfile(weights) and any(filecmp.cmp(each, weights, False) for each in own)
+    there = run.folder.glob(f"{glob.escape(run.stem)}_*.weights") if os.path.isfile(weights) else ()
+    return any(filecmp.cmp(each, weights, False) and Provenance.of(str(each)).cfg for each in there)
 
 
 def _with_data(sources: Sources, latest: LatestRun, wants_images: bool = True) -> Sources:
