@@ -43,14 +43,13 @@ def test_growing_bccd_in_three_steps_moves_no_image(by_adding, shared):
     for step, part in enumerate(
         np.split(np.random.default_rng(0).permutation(images), [150, 151, 220])
     ):
-        source, out = (f"set{step}", "out") if by_adding else ("set", f"out{step}")
+        source = f"set{step}" if by_adding else "set"
         write(f"{source}/classes.txt", (shared / "data/bccd/obj.names").read_text())
         for path in (*part, *(image.with_suffix(".txt") for image in part)):
             Path(source, path.name).symlink_to(path)
-        succeed(
-            "init", source, "--out", out, "--keep-anchors", *["--add"] * (by_adding and step > 0)
-        )
-        now = sides(out)
+        again = ["--add" if by_adding else "--overwrite"] * (step > 0)
+        succeed("init", source, "--out", "out", "--keep-anchors", *again)
+        now = sides()
         assert earlier.items() <= now.items()
         assert len(now) == len(earlier) + len(part)
         earlier = now

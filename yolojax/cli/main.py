@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _failed(SIGNALLED + 2)
     except Exception as error:
         message = _explained(error, verb, rest)
-        if not message:
+        if message is None:
             raise
         write_line(message, sys.stderr)
         return _failed(BAD_INPUT)
