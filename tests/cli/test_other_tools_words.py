@@ -35,7 +35,7 @@ def test_hank_ais_detection_flags_change_the_result(fixed):
     [
         ("--resmue", "did you mean --resume?"),
         ("-map", "did you mean --map?"),
-        ("--imgsz", "use --set net.width=N --set net.height=N"),
+        ("--imgsz", "use --size"),
         ("--gpus", "use --devices"),
         *((flag, "see --help") for flag in ("--verbose", "--save", "--rect", "--name", "--freeze")),
     ],

@@ -174,7 +174,10 @@ def test_what_cannot_be_added_changes_nothing():
 
 def test_a_short_run_gets_a_short_burn_in():
     fill("set", range(10))
-    for flags, burn_in in ((["--set", "net.max_batches=600"], 100), ([], 1000)):
+    for flags, burn_in in (
+        (["--set", "net.max_batches=600"], 100),
+        (["--recipe", "darknet"], 1000),
+    ):
         succeed("init", "set", "--out", "out", "--overwrite", *flags)
         assert read_cfg("out/yolov4-tiny.cfg").network.schedule.burn_in == burn_in
 

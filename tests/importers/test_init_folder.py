@@ -56,7 +56,7 @@ def test_the_cfg_is_fitted_and_the_command_works_from_anywhere(monkeypatch):
     start = ["--weights", "yolov4-tiny.conv.29", "--recipe", "tuned"]
     assert words == ["yolojax", "train", *files, *start]
     network = read_cfg(files[1]).network
-    assert (network.schedule.max_batches, network.schedule.steps) == (8000, (6400, 7200))
+    assert (network.schedule.max_batches, network.schedule.steps) == (1000, (800, 900))
     assert [(h.mask, h.classes) for h in network.graph.heads.values()] == [
         ((3, 4, 5), 4),
         ((0, 1, 2), 4),
@@ -84,7 +84,7 @@ def test_anchors_stay_when_asked_or_when_the_boxes_are_too_alike():
 
 def test_a_cfg_left_in_testing_mode_is_made_to_train():
     write("mine/net.cfg", CFG.replace("batch=4", "batch=1"))
-    batching = Made("--cfg", "mine/net.cfg").network.batching
+    batching = Made("--cfg", "mine/net.cfg", "--recipe", "darknet").network.batching
     assert (batching.batch, batching.subdivisions) == (64, 16)
 
 

@@ -81,5 +81,5 @@ def test_no_code_outside_the_package_asks_which_recipe_it_has():
         modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
         inside = {name for name in modules if name.startswith("yolojax.recipes.")}
         assert inside <= {
-            f"yolojax.recipes.{name}" for name in ("recipe", "objective", "fit_cfg")
+            f"yolojax.recipes.{name}" for name in ("recipe", "objective", "fit_cfg", "choices")
         }, path

@@ -78,7 +78,7 @@ def test_the_length_follows_the_images_only_if_nobody_chose_it():
     def length(*overrides, **sources):
         return planned(*overrides, **sources)[0].schedule.max_batches
 
-    assert length(adapt=True) == 500 * 24 // 4
+    assert length(adapt=True) == 300 * 24 // 4
     assert length("net.batch=64", adapt=True) == 1000
     assert length("net.batch=2", "net.subdivisions=1", adapt=True) == 6000
     assert length("net.max_batches=9000", adapt=True) == 9000

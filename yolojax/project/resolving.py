@@ -8,6 +8,7 @@ from pathlib import Path
 
 from yolojax.diagnostics import Diagnostic, Location, Problems, refusal
 from yolojax.display.listener import Listener
+from yolojax.formats.classes import are_numbered, places_among
 from yolojax.formats.datafile import read_datafile, read_names
 from yolojax.formats.metrics import read_rows
 from yolojax.formats.weights import check_header
@@ -130,7 +131,7 @@ def _has_a_copy(run: RunFiles, weights: str) -> bool:
 
 def _with_data(sources: Sources, latest: LatestRun, wants_images: bool = True) -> Sources:
     tolerance = replace(sources.tolerance, exif=sources.tolerance.exif and latest.exif)
-    takes_file = wants_images or (not sources.names and _names_the_same_classes(latest))
+    takes_file = wants_images or (not sources.names and _shares_a_class(latest))
     data = sources.data or (latest.data if takes_file else None)
     return replace(sources, data=data, tolerance=tolerance)
 
@@ -140,15 +141,16 @@ def data_of_run(weights: str) -> str | None:
     with Problems().collecting():
         latest = read_latest_run()
         if latest and latest.files.is_same(RunFiles.of_weights(weights)):
-            return latest.data if _names_the_same_classes(latest) else None
+            return latest.data if _shares_a_class(latest) else None
     return None
 
 
-def _names_the_same_classes(run: LatestRun) -> bool:
+def _shares_a_class(run: LatestRun) -> bool:
     """Its `.data` file may have gone since, or have become another project's."""
     quiet = Problems()
     with quiet.collecting():
         file = read_datafile(run.data, quiet)
         names = task_of_data(file).class_lists(file, None, quiet).names
-        return not run.files.names.is_file() or names == read_names(str(run.files.names), quiet)
+        learned = read_names(str(run.files.names), quiet) if run.files.names.is_file() else []
+        return are_numbered(learned) or any(n is not None for n in places_among(learned, names))
     return False

@@ -18,7 +18,6 @@ from yolojax.formats.checkpoint import Origin
 from yolojax.formats.datafile import DataFile, read_datafile
 from yolojax.formats.metrics import Record, read_rows, trained_scores
 from yolojax.formats.trained_images import TrainedImages, read_trained_images
-from yolojax.project.choices import describe_length, with_epochs
 from yolojax.project.data import check_overlap, read_scoring_sets
 from yolojax.project.held_out import held_out
 from yolojax.project.model import ModelFiles, read_inputs, read_training_set
@@ -27,6 +26,7 @@ from yolojax.project.resolving import with_weights_file
 from yolojax.project.run_files import RunFiles, backup_folder
 from yolojax.project.sources import Reading
 from yolojax.recipes import recipe_of
+from yolojax.recipes.choices import describe_length, with_epochs
 from yolojax.recipes.recipe import Recipe
 from yolojax.runtime.compute import Auto
 from yolojax.spec.settings import Precision

@@ -24,12 +24,11 @@ from yolojax.importers.formats import CLASSES, FORMATS
 from yolojax.importers.project import cfg_of_project, check_is_project, read_project
 from yolojax.importers.reading import ImportOptions, adapted_cfg, check_split, read_sources
 from yolojax.importers.writing import SPLITS, ProjectFiles
-from yolojax.project import choices
 from yolojax.project.published import backbone_for
 from yolojax.project.rounds import round_folder, round_folders
 from yolojax.project.run_files import RunFiles
 from yolojax.project.updating import InitRecord, finish_update, remove_leftovers
-from yolojax.recipes import fit_cfg, recipe_of
+from yolojax.recipes import choices, fit_cfg, recipe_of
 from yolojax.signals import interruptible
 from yolojax.tasks import CLASSIFICATION, DETECTION, task_of_cfg
 from yolojax.tiling.statistics import fit_box_limit
