@@ -18,7 +18,8 @@ from yolojax.runtime.compute import Compute
 from yolojax.runtime.process import prepare_process
 
 TREATMENTS = "background", "recorded", "full"
-SHARE, ITERATIONS = 0.2, 400
+SHARE = 0.2
+ITERATIONS = {"cards": 400, "aquarium": 1000}
 
 
 def thinned(folder: Path, seed: int, is_recorded: bool) -> None:
@@ -47,7 +48,7 @@ def measured(name: str, treatment: str, seed: int, home: Path) -> list[float]:
         late = late_classes(copied(name, str(folder)))
         if treatment != "full":
             thinned(folder, seed, treatment == "recorded")
-        data, length = folder / "obj.data", {"net.max_batches": ITERATIONS}
+        data, length = folder / "obj.data", {"net.max_batches": ITERATIONS[name]}
         run = yolojax.train(
             CFG, data, BACKBONE, backup=folder / "run", overrides=length, adapt=True,
             recipe="tuned", seed=seed,
@@ -61,7 +62,7 @@ def measured(name: str, treatment: str, seed: int, home: Path) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--data", nargs="+", default=["cards", "aquarium"])
+    parser.add_argument("--data", nargs="+", choices=ITERATIONS, default=list(ITERATIONS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--treatments", nargs="+", choices=TREATMENTS, default=TREATMENTS)
     args = parser.parse_args()
