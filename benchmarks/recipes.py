@@ -22,8 +22,6 @@ SETS = ["bccd", "kangaroo", "cards"]
 BATCH = 16  # of both networks
 RECIPES = {
     "tuned": {"net.recipe": "tuned"},
-    "version-1": {"net.recipe": "tuned", "net.tuned_version": 1},
-    "version-1-slow": {"net.recipe": "tuned", "net.tuned_version": 1, "net.tuned_rate": 0.02},
     "darknet": {},
 }
 
@@ -40,9 +38,9 @@ STARTS = {
     "backbone": Start(
         SHARED / "models/yolo-fastest-bccd.cfg",
         SHARED / "models/yolo-fastest-1.1.conv.109",
-        ("tuned", "version-1", "version-1-slow"),
+        ("tuned",),
     ),
-    "scratch": Start(SMALL, None, ("tuned", "version-1", "darknet"), 300),
+    "scratch": Start(SMALL, None, ("tuned", "darknet"), 300),
     "long": Start(SMALL, None, ("tuned",), 1200),
 }
 
