@@ -118,7 +118,8 @@ def test_an_output_replaces_only_its_own_kind(name, fixed, monkeypatch):
     first = files()
     assert path in first
     assert run(*argv).code == code
-    assert files() == first
+    # MOTChallenge's rows have no room for a mark, so ours cannot be told from another tracker's.
+    assert files() == first | ({Path("o.txt.bak")} if name == "detect --tracks" else set())
 
     for is_link in (False, True):
         path.unlink(missing_ok=True)

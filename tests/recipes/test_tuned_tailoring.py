@@ -74,17 +74,20 @@ def test_it_never_flips_or_recolours_or_narrows_and_it_makes_room_for_a_mosaics_
     assert not planned("yolo.max=5")[0].augmentation.mosaic
 
 
-def test_the_length_follows_the_images_only_if_nobody_chose_it():
+def test_the_length_follows_the_images_only_if_nobody_chose_it(monkeypatch):
     def length(*overrides, **sources):
         return planned(*overrides, **sources)[0].schedule.max_batches
 
     assert length(adapt=True) == 300 * 24 // 4
     assert length("net.batch=64", adapt=True) == 1000
-    assert length("net.batch=2", "net.subdivisions=1", adapt=True) == 6000
+    assert length("net.batch=2", "net.subdivisions=1", adapt=True) == 300 * 24 // 2
+    with monkeypatch.context() as patch:
+        patch.setattr(tuned_cfg, "USUAL_EPOCHS", 3000)
+        assert length(adapt=True) == 6000  # never longer than Darknet's rule
     assert length("net.max_batches=9000", adapt=True) == 9000
     edit("net.cfg", "max_batches=6", "max_batches=9000")
     assert length() == 9000
-    assert "add --set net.max_batches=3000" in planned()[1]
+    assert "add --set net.max_batches=1800" in planned()[1]
 
 
 def test_a_shortened_run_resumes_at_its_length_and_its_weights_leave_nothing_to_train(
