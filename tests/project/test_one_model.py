@@ -26,6 +26,7 @@ def tuned_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
     with contextlib.chdir(folder):
         write_project()
+        edit("net.cfg", "filters=16", "filters=16\nsize=1\nstride=1")  # OpenCV has no defaults
         shutil.copy(min(Path("obj").glob("*.[pj]*g")), PHOTO)
         succeed(*TRAIN, "--recipe", "tuned", *sets("net.max_batches=40"))
     return folder
