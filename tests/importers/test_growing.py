@@ -10,6 +10,7 @@ from exports import BOX, Made, coco, picture, refused, voc, voc_object, write
 from helpers import CFG, edit, refuse, succeed
 
 from yolojax.cfg.build import read_cfg
+from yolojax.formats.label_records import read_records
 
 
 @pytest.fixture(autouse=True)
@@ -191,3 +192,16 @@ def test_the_printed_command_goes_on_from_the_latest_round():
         write(weights := os.path.abspath(f"out/{latest}/yolov4-tiny_final.weights"), "")
         command = succeed("init", "more", "--out", "out", "--add").out
         assert f"--weights {weights} --clear --backup {os.path.abspath(f'out/{fresh}')}" in command
+
+
+def test_labels_that_come_again_under_corrected_names_lose_the_wrong_ones():
+    fill("first", range(4), ["cat"])
+    fill("more", [4], ["owl"])
+    Path("more/classes.txt").unlink()
+    succeed("init", "first", "--out", "out")
+    assert "classes.txt" in succeed("init", "more", "--out", "out", "--add").err
+    write("more/classes.txt", "owl")
+    succeed("init", "more", "--out", "out", "--add")
+    [labels] = Path("out/obj").glob("*/4.txt")
+    assert [row.split()[0] for row in labels.read_text().splitlines()] == ["1"]
+    assert read_records(labels.parent)["4.txt"].unlabelled == {0}

@@ -100,3 +100,13 @@ def test_earlier_labels_lack_the_classes_that_a_model_adds_and_keep_their_region
     assert read_records(Path("set"))["old.txt"].unlabelled == {1, 2}
     succeed(*DETECT, "--overwrite-labels")
     assert read_records(Path("set"))["old.txt"].ignored == crowd
+
+
+@pytest.mark.parametrize("model", ["fixed.weights", "fixed.onnx"])
+def test_a_class_that_the_model_never_learned_is_left_unlabelled(model, fixed):
+    picture("set/new.jpg")
+    write("grown.names", Path("obj.names").read_text() + "owl\n")
+    succeed("export", "--cfg", "net.cfg", "--weights", "fixed.weights", "--names", "obj.names")
+    files = "--cfg", "net.cfg", "--weights", model, "--weights-names", "obj.names"
+    succeed("detect", "set", *files, "--names", "grown.names", "--save-labels", "--no-draw")
+    assert read_records(Path("set"))["new.txt"].unlabelled == {3}

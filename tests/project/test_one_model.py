@@ -222,6 +222,9 @@ def test_a_projects_folder_names_its_latest_round_wherever_the_first_was(project
     assert Path(grown.weights).parent.name == "drive"
     yolojax.train(**grown.arguments)
     assert "round-3" in succeed("export", "--weights", "pets", "--data", "pets").err
+    scored = succeed("eval").out.splitlines()[1:]
+    with contextlib.chdir("pets"):
+        assert succeed("eval", "--weights", "round-3").out.splitlines()[1:] == scored
 
 
 def test_check_reads_a_runs_weights_with_their_own_cfg(tuned):

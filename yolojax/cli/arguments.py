@@ -82,6 +82,8 @@ class Parser(argparse.ArgumentParser):
         return "" if is_part else near
 
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized") and "--weights" in self.flags:
+            message += "; a model is named with --weights"
         if self.epilog and message.startswith(("the following", "unrecognized")):
             message += f". {self.epilog}"
         self.exit(2, f"{self.prog}: error: {message}\n")

@@ -85,6 +85,11 @@ def _relabel(old: Item, new: Item, classes: set[int]) -> bool:
     is_usable = new.labelled and (old.record.by_model or not new.record.by_model)
     classes = classes - new.record.unlabelled
     if is_usable:
+        if old.rows and _boxes(old) == _boxes(new) and new.label_digest() != old.known_labels:
+            # The same labels, whose classes have been given other names.
+            renamed = {int(row[0]) for _, row in old.rows}
+            old.leave_unlabelled(renamed & new.record.unlabelled)
+            old.rows = []
         unlabelled = old.record.unlabelled - classes
         keeps_guesses = old.record.by_model and any(row[0] not in classes for _, row in old.rows)
         by_model = new.record.by_model or keeps_guesses
@@ -98,6 +103,10 @@ def _relabel(old: Item, new: Item, classes: set[int]) -> bool:
     if not os.path.exists(old.image):
         old.image, old.is_copied = new.image, new.is_copied
     return old.label_digest() != before
+
+
+def _boxes(item: Item) -> set[str]:
+    return {" ".join(f"{value:.6f}" for value in row[1:]) for _, row in item.rows}
 
 
 class _Earlier:

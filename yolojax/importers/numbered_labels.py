@@ -31,7 +31,10 @@ def read_labels(
     spare = collection.spare_names
     if spare and are_numbered(own_names) and not {*own_names} & {*spare}:
         own_names = spare
-        collection.notes.append(f"The labels name no classes, so they are {listed(own_names)}")
+        collection.notes.append(
+            f"The labels name no classes, so they are {listed(own_names)}. If they are others,"
+            f" list those in a {NAMES_FILE} beside them, and add them again"
+        )
     pairs = list(zip(given, own_names, strict=False))
     reorder = any(new != old and new in own_names for new, old in pairs)
     collection.names = given or own_names
@@ -140,7 +143,8 @@ def take_model_labels(collection: Collection, may_add_classes: bool) -> None:
     left_out = len(collection.items) - len(items)
     if left_out:
         collection.notes.append(
-            f"{left_out} images of {uncertain_images.NAME} have no labels, and are left out"
+            f"{left_out} images of {uncertain_images.NAME} have no labels, and are left out;"
+            " to add them, label them by hand or with a lower --thresh"
         )
     collection.items, used = items, {item.image for item in items}
     for folder in sorted(folders):

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,7 +51,7 @@ class Labeller:
     def __init__(
         self,
         names: Sequence[str],
-        wanted: Sequence[int] | None,
+        sought: Collection[int],
         thresh: float,
         overwrite: bool,
         listener: Listener,
@@ -60,7 +60,7 @@ class Labeller:
         self._listener, self._finder = listener, LabelFinder(Problems())
         self._classes: dict[Path, list[str]] = {}  # by folder of labels
         self._records: dict[Path, dict[str, LabelRecord]] = {}
-        self._wanted = wanted
+        self._sought = sought  # the classes that the model knows and is asked for
         self._described = functools.cache(described_near)
         self._owners: dict[Path, str] = {}
         self._doubts: dict[Path, dict[str, str]] = {}  # by folder, with "" for a sure image
@@ -120,7 +120,7 @@ class Labeller:
         self._doubtful += [f"{image}: {doubt}"] if doubt else []
         self._backgrounds += not (text or doubt)
         if text or not doubt:
-            known = places if self._wanted is None else [places[label] for label in self._wanted]
+            known = [places[label] for label in self._sought]
             unlabelled = frozenset(range(len(self._classes[path.parent]))).difference(known)
             rows = (list(map(float, line.split())) for line in text.splitlines())
             records = self._records[path.parent]
@@ -154,7 +154,7 @@ class Labeller:
         if self._doubtful:
             lists = listed(str(folder / uncertain_images.NAME) for folder in self._doubts)
             shown = "".join(f"\n  {line}" for line in self._doubtful[:20])
-            note(f"{len(self._doubtful)} images need a look, and are all in {lists}:{shown}")
+            note(f"{len(self._doubtful)} images need a look, and are listed in {lists}:{shown}")
 
     def _write_names(self, path: Path) -> None:
         """A list that is there already stays, unless ours goes on from it."""

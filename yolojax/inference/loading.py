@@ -117,8 +117,9 @@ def load_model(files: ModelFiles | None, reading: Reading, start: Start) -> Load
             change = files.learned.change_of_export(files.export.names, files.names)
             if change:
                 warn_of_change(change, files.export.path, files.network, reading.problems)
-            places = change.places if change else None
-            model = ExportedModel(files, files.export, places, reading.listener)
+            places, export = change.places if change else None, files.export
+            files = replace(files, unlearned=change.new_labels) if change else files
+            model = ExportedModel(files, export, places, reading.listener)
         elif files:
             model = JaxModel(*read_trained(files, reading), start, reading.listener)
     reading.conclude()

@@ -39,6 +39,10 @@ class ClassChange:
         return [name for name, place in zip(self.wanted, self.places, strict=True) if place is None]
 
     @property
+    def new_labels(self) -> frozenset[int]:
+        return frozenset(label for label, place in enumerate(self.places) if place is None)
+
+    @property
     def dropped(self) -> list[str]:
         kept = set(self.places)
         return [name for place, name in enumerate(self.learned) if place not in kept]

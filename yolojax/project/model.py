@@ -48,6 +48,7 @@ class ModelFiles:
     export: OnnxModel | None
     is_adapted: bool  # whether the cfg's classes and length were fitted to the data
     top: int
+    unlearned: frozenset[int] = frozenset()  # the `names` that the weights cannot detect
 
     @property
     def network(self) -> Network:
@@ -155,6 +156,7 @@ def read_trained(model: ModelFiles, reading: Reading) -> tuple[ModelFiles, Weigh
     if change:
         weights = with_classes(weights, network, change.places, NEVER)
         warn_of_change(change, name, network, problems)
+        model = replace(model, unlearned=change.new_labels)
     check_whole(weights, path, network)
     cfg = with_own_decoding(path, weights.version[2], model.cfg, reading.listener)
     return replace(model, cfg=cfg), weights

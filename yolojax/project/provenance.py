@@ -136,7 +136,7 @@ def decoding_problem(revision: int, learned: Cfg | None, cfg: Cfg, heads: Collec
 def decoding_fix(learned: Cfg | None) -> str:
     if learned:
         return f"use {learned.path}"
-    return "use the NAME_effective.cfg that their run saved, and keep it beside them"
+    return "use the NAME_effective.cfg and NAME_classes.names that their run saved"
 
 
 def _saved_files(weights: Path) -> tuple[Path, Path]:

@@ -20,6 +20,7 @@ from yolojax.project.published import PUBLISHED
 from yolojax.project.rounds import round_folders
 from yolojax.project.run_files import RunFiles, backup_folder
 from yolojax.project.sources import Sources
+from yolojax.project.updating import MARK
 from yolojax.tasks import task_of_data
 
 _NAME_THEM = "name the files with --cfg, --data and --weights"
@@ -29,7 +30,7 @@ def resolve_model(sources: Sources, listener: Listener, *, wants_images: bool = 
     """`weights` is a `.weights` file, a run's folder, an export or a published name. Without it,
     the model is the latest run's. A cfg or names come only from the run that wrote the weights.
 
-    If it `wants_images`, a missing `.data` file is the latest run's.
+    If it `wants_images`, a missing `.data` file is their project's, or else the latest run's.
     """
     if not sources.weights:
         return _latest(sources, listener, wants_images)
@@ -43,10 +44,19 @@ def resolve_model(sources: Sources, listener: Listener, *, wants_images: bool = 
         sources = _with_own_cfg(sources, wants_images)
     if sources.data or not wants_images:
         return sources
+    if own := _project_data(str(sources.weights)):
+        return replace(sources, data=own)
     latest = read_latest_run()
     if not latest:
-        raise refusal("--data", "there are no images to score", "name them with --data")
+        raise refusal("--data", "no images to score are named", "name a project or a .data file")
     return _with_data(sources, latest)
+
+
+def _project_data(weights: str) -> str | None:
+    """The `.data` file of the project whose round wrote them, unless the latest run did."""
+    folder = Path(os.path.abspath(weights)).parent
+    is_round = (folder.parent / MARK).exists() and folder in round_folders(folder.parent)
+    return str(folder.parent / "obj.data") if is_round and not data_of_run(weights) else None
 
 
 def with_weights_file(sources: Sources, listener: Listener) -> Sources:
@@ -118,7 +128,8 @@ def _with_own_cfg(sources: Sources, wants_images: bool) -> Sources:
         sources = replace(sources, weights_names=sources.weights_names or names)
     if not known.cfg:
         check_header(weights)
-        raise refusal(weights, "no run has saved a cfg beside these weights", "pass --cfg")
+        fix = "pass --cfg and --names, such as a run's NAME_effective.cfg and NAME_classes.names"
+        raise refusal(weights, "there is no run's cfg of the same name beside these weights", fix)
     if latest and known.cfg.resolve() == latest.files.effective_cfg.resolve():
         sources = _with_data(sources, latest, wants_images)
     return replace(sources, cfg=str(known.cfg))

@@ -165,7 +165,10 @@ def _check_classes(files: RunFiles, names: list[str], problems: Problems) -> Non
     if change.could_be_renaming:
         change.warn_of_renaming(Location(str(files.names)), problems)
         return
-    fix = f"to start a new run from it, replace --resume by --weights {files.weights('last')}"
+    fix = (
+        f"to start a new run from it, replace --resume by --weights {files.weights('last')},"
+        " and give --backup a new folder"
+    )
     raise refusal(str(files.names), f"this run learned {change}", fix)
 
 

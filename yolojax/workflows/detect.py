@@ -120,10 +120,10 @@ def detect(
     with problems.collecting():
         wanted = None if options.classes is None else labels_of(options.classes, names, "--classes")
         check_outputs(json=(options.json, kinds.DETECTIONS))
-    labeller = (
-        Labeller(names, wanted, thresh, options.overwrite_labels, listener) if labels else None
-    )
-    if labeller:
+    labeller = None
+    if labels:
+        sought = {*(range(len(names)) if wanted is None else wanted)} - model.files.unlearned
+        labeller = Labeller(names, sought, thresh, options.overwrite_labels, listener)
         _check_labelling(labeller, images, videos, problems)
     with problems.collecting():
         _check_tracking(options, images, videos)
@@ -249,7 +249,8 @@ def _check_labelling(
 
 def _check_tracking(options: DetectOptions, images: list[ImageSource], videos: list[str]) -> None:
     if options.follows and images:
-        raise refusal("--track", "only a video or a camera can be tracked", "leave out the images")
+        problem = "only a video or a camera can be tracked"
+        raise refusal("--line" if options.line else "--track", problem, "leave out the images")
     if len(videos) > 1 and (options.tracks or options.counts):
         raise refusal("--tracks and --counts", "each file holds one video", "name one at a time")
     if options.counts and not options.line:
