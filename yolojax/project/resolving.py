@@ -48,7 +48,7 @@ def resolve_model(sources: Sources, listener: Listener, *, wants_images: bool = 
         return replace(sources, data=own)
     latest = read_latest_run()
     if not latest:
-        raise refusal("--data", "no images to score are named", "name a project or a .data file")
+        raise refusal("--data", "no images were named to score", "name them with --data")
     return _with_data(sources, latest)
 
 
