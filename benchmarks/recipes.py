@@ -1,4 +1,4 @@
-"""The recipes on three data sets, from a backbone and from scratch. Prints docs/recipe.md's table.
+"""The recipes on three data sets, pretrained and from scratch. Prints docs/recipe.md's table.
 
 Each run is added to `--results` as it ends, and is not repeated, so the suite can be run in parts,
 or by several processes at once.
@@ -38,6 +38,11 @@ STARTS = {
     "backbone": Start(
         SHARED / "models/yolo-fastest-bccd.cfg",
         SHARED / "models/yolo-fastest-1.1.conv.109",
+        ("tuned",),
+    ),
+    "whole": Start(
+        SHARED / "models/yolo-fastest-bccd.cfg",
+        SHARED / "models/yolo-fastest-1.1.weights",
         ("tuned",),
     ),
     "scratch": Start(SMALL, None, ("tuned", "darknet"), 300),

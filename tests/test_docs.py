@@ -54,8 +54,8 @@ def test_the_tutorial_runs_from_photos_to_a_deployed_model(tmp_path, monkeypatch
     monkeypatch.setattr(ReviewServer, "serve_forever", confirm_some)
     shutil.copy("drawn/obj.names", "photos/classes.txt")
     Image.open("photos/train_0000.png").save("new.jpg")
-    backbone = Weights(initial_arrays(PUBLISHED["yolov4-tiny.conv.29"].network, 0)).below(29)
-    write_weights(Path("yolov4-tiny.conv.29"), backbone)
+    published = Weights(initial_arrays(PUBLISHED["yolov4-tiny.weights"].network, 0))
+    write_weights(Path("yolov4-tiny.weights"), published)
     small = sets("net.width=64", "net.height=64", "net.batch=2", "net.subdivisions=1")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.S)
     commands = [shlex.split(line) for line in "".join(blocks).replace("\\\n", "").splitlines()]

@@ -53,7 +53,7 @@ def test_the_cfg_is_fitted_and_the_command_works_from_anywhere(monkeypatch):
     out = Path("it's $(a) #1").absolute()
     words = shlex.split(succeed("init", "voc", "--out", out.name).out)
     files = ["--cfg", str(out / "yolov4-tiny.cfg"), "--data", str(out / "obj.data")]
-    start = ["--weights", "yolov4-tiny.conv.29", "--recipe", "tuned"]
+    start = ["--weights", "yolov4-tiny.weights", "--recipe", "tuned"]
     assert words == ["yolojax", "train", *files, *start]
     network = read_cfg(files[1]).network
     assert (network.schedule.max_batches, network.schedule.steps) == (1000, (800, 900))

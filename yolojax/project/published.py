@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from yolojax.cfg.build import read_cfg
 from yolojax.cfg.bundled import FOLDER
+from yolojax.formats.weights import resized
 from yolojax.spec.network import Network
 
 _RELEASES = "https://github.com/AlexeyAB/darknet/releases/download"
@@ -74,6 +75,21 @@ def backbone_for(network: Network) -> str | None:
             and len(network.graph.layers) > file.layers
             and _outline(network, file.layers) == _outline(file.network, file.layers)
         ):
+            return name
+    return None
+
+
+def whole_for(network: Network) -> str | None:
+    """The published network that differs from this one only in its number of classes.
+
+    With as many classes, training would take it for a run to go on with.
+    """
+    classes, count = network.graph.classes, len(network.graph.layers)
+    for name, file in PUBLISHED.items():
+        if file.layers or file.network.graph.classes == classes:
+            continue
+        theirs = resized(file.network, classes)
+        if _outline(network, count) == _outline(theirs, len(theirs.graph.layers)):
             return name
     return None
 

@@ -27,6 +27,7 @@ class StartInfo:
 
     untrained: Collection[int] = ()  # the layer numbers of the heads that start at random
     learned: Cfg | None = None  # under which the other heads were trained, if that is on record
+    is_borrowed: bool = False  # whether those are a published network's, made for other classes
     loaded: int = 0  # the layers before this one start from trained weights
     iteration: int = 0  # if it goes on with an earlier run, whose cfg `learned` then is
     open_ended: bool = False  # whether `max_batches` is only what adapting the cfg wrote
@@ -72,6 +73,10 @@ class Recipe(abc.ABC):
     def usual_length(self, network: Network, train: Dataset) -> int:
         """For a cfg whose `max_batches` is Darknet's rule of thumb."""
         return network.schedule.max_batches
+
+    def kept_heads(self, graph: Graph, start_info: StartInfo) -> list[int]:
+        """Those that start from their stored weights as they are, and so must decode as before."""
+        return [index for index in graph.heads if index not in start_info.untrained]
 
     def prepare_cfg(self, cfg: Cfg, train: Dataset, start_info: StartInfo) -> tuple[Cfg, list[str]]:
         """The cfg that the run will train and save, with notes for the user on what changed."""

@@ -14,8 +14,9 @@ from yolojax.diagnostics import Problems
 from yolojax.formats.weights import Arrays
 from yolojax.recipes.fit_cfg import fit_anchors
 from yolojax.recipes.recipe import Recipe, StartInfo
+from yolojax.recipes.redecoding import redecoded
 from yolojax.recipes.tuned_cfg import fit_batch, fit_run, keep_start, usual_length
-from yolojax.spec.graph import array_name
+from yolojax.spec.graph import Graph, array_name
 from yolojax.spec.hyper import Hyper, YoloHyper
 from yolojax.spec.keys import fields_of
 from yolojax.spec.network import Network
@@ -92,23 +93,26 @@ class TunedRecipe(Recipe):
     def usual_length(self, network: Network, train: Dataset) -> int:
         return min(usual_length(network, train), network.schedule.max_batches)
 
+    def kept_heads(self, graph: Graph, start_info: StartInfo) -> list[int]:
+        return [] if start_info.is_borrowed else super().kept_heads(graph, start_info)
+
     def prepare_cfg(self, cfg: Cfg, train: Dataset, start_info: StartInfo) -> tuple[Cfg, list[str]]:
-        """Untrained heads are fitted to the data. The others go on decoding as they learned to."""
+        """Untrained and borrowed heads are fitted to the data. Others decode as they learned to."""
         draft, notes, graph = cfg.draft(), [], cfg.network.graph
-        trained = [index for index in graph.heads if index not in start_info.untrained]
+        trained = self.kept_heads(graph, start_info)
         if start_info.learned:
             keep_decoding(start_info.learned, cfg, draft, trained)
             if draft != cfg.sections:
                 notes.append(
                     f"Took the trained heads' anchors and scale_x_y from {start_info.learned.path}"
                 )
-        if start_info.untrained and self.fits_anchors(cfg):
+        if len(trained) < len(graph.heads) and self.fits_anchors(cfg):
             declined = "Kept the anchors, since some of the heads that share them are trained"
             notes.append(declined if trained else fit_anchors(cfg, draft, train))
         counts = np.bincount(train.labels(), minlength=graph.classes)
         for index, section in cfg.head_sections(draft).items():
             section.adjust("counters_per_class", ",".join(map(str, counts)))
-            if index in start_info.untrained:
+            if index not in trained:
                 section.adjust("scale_x_y", REACH)
         keep_start(cfg, draft[0], start_info)
         notes += fit_run(cfg, draft, train, start_info)
@@ -117,6 +121,8 @@ class TunedRecipe(Recipe):
     def prepare_weights(self, weights: Arrays, network: Network, start_info: StartInfo) -> Arrays:
         """An untrained slot starts as its anchor, with little objectness and every class alike."""
         weights = dict(weights)
+        if start_info.learned and start_info.is_borrowed:
+            weights = redecoded(weights, start_info.learned.network, network)
         for index in start_info.untrained:
             head, layer = network.graph.heads[index], network.graph.predictor(index)
             kernel, bias = (array_name(layer, name) for name in ("kernel", "bias"))

@@ -258,7 +258,7 @@ def _prepared(
         saved.report_changes(cfg, train, precision, start.progress.seed, reading.problems)
         return cfg, start
     check_anchors(cfg, train, reading.problems)
-    trained = [index for index in cfg.network.graph.heads if index not in start_info.untrained]
+    trained = recipe.kept_heads(cfg.network.graph, start_info)
     problem = decoding_problem(start.revision, start_info.learned, cfg, trained)
     where, fix = Location(str(options.sources.weights)), decoding_fix(start_info.learned)
     if problem and start_info.iteration:

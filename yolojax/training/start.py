@@ -13,7 +13,7 @@ from yolojax.formats.datafile import read_names
 from yolojax.formats.weights import Arrays, Weights, initial_arrays, read_weights
 from yolojax.project.learned_classes import STATE_THEM, ClassChange
 from yolojax.project.model import ModelFiles, weights_path
-from yolojax.project.provenance import learned_cfg
+from yolojax.project.provenance import Provenance, learned_cfg
 from yolojax.project.published import backbone_for
 from yolojax.project.run_files import RunFiles
 from yolojax.project.sources import Reading
@@ -119,7 +119,10 @@ def _from_weights(
         start = _continued(path, weights, cfg, options.seed, problems)
     else:
         start = transfer(path, weights, network, seed)
-        start = replace(start, start_info=replace(start.start_info, learned=learned_cfg(path, cfg)))
+        learned = learned_cfg(path, cfg)
+        is_borrowed = bool(change and learned and Provenance.of(path).published)
+        start_info = replace(start.start_info, learned=learned, is_borrowed=is_borrowed)
+        start = replace(start, start_info=start_info)
     is_known = len(change.new) < len(change.wanted) if change else whole
     knows_classes = is_known and not start.start_info.untrained
     return replace(start, revision=weights.version[2], knows_classes=knows_classes)

@@ -24,7 +24,7 @@ from yolojax.importers.formats import CLASSES, FORMATS
 from yolojax.importers.project import cfg_of_project, check_is_project, read_project
 from yolojax.importers.reading import ImportOptions, adapted_cfg, check_split, read_sources
 from yolojax.importers.writing import SPLITS, ProjectFiles
-from yolojax.project.published import backbone_for
+from yolojax.project.published import backbone_for, whole_for
 from yolojax.project.rounds import round_folder, round_folders
 from yolojax.project.run_files import RunFiles
 from yolojax.project.updating import InitRecord, finish_update, remove_leftovers
@@ -85,7 +85,7 @@ class Project:
 
     @property
     def weights(self) -> str | None:
-        """What training starts from: the backbone, or the weights of the round before."""
+        """What training starts from: published weights, or those of the round before."""
         return self.arguments.get("weights")
 
     @property
@@ -273,9 +273,11 @@ def _next_round(files: ProjectFiles) -> dict[str, Any]:
 def _train_arguments(
     files: ProjectFiles, cfg: Cfg, tolerance: Tolerance, scored: bool, *, is_extended: bool
 ) -> dict[str, Any]:
-    start = (is_extended and _next_round(files)) or {"weights": backbone_for(cfg.network)}
+    is_tuned = choices.suits_tuned(cfg)
+    published = (is_tuned and whole_for(cfg.network)) or backbone_for(cfg.network)
+    start = (is_extended and _next_round(files)) or {"weights": published}
     arguments = {"cfg": str(files.cfg), "data": str(files.data), **start}
-    arguments |= {"recipe": choices.suits_tuned(cfg) and "tuned", "map": scored}
+    arguments |= {"recipe": is_tuned and "tuned", "map": scored}
     arguments |= {"ignore_exif": not tolerance.exif}
     arguments |= {"max_bad": tolerance.bad != Tolerance.bad and float(tolerance.bad)}
     arguments |= {"box_format": tolerance.box_format == "centres" and "centres"}
