@@ -91,7 +91,7 @@ def _anchor_keys(head: Head, numbers: HeadHyper) -> dict[str, tuple[float, ...]]
 def _decodings(cfg: Cfg) -> dict[int, dict[str, object]]:
     return {
         index: {
-            "anchors": [numbers.anchors[2 * each : 2 * each + 2] for each in head.anchor_ids],
+            "anchors": head.own_anchors(numbers.anchors),
             "scale_x_y": getattr(numbers, "scale_x_y", 1),
             "new_coords": getattr(head, "new_coords", False),
             "softmax": getattr(head, "softmax", False),

@@ -59,8 +59,8 @@ def _hashes(network: Network) -> dict[str, int]:
         "anchors": [
             f"{side:.4g}"
             for head, numbers in heads
-            for each in head.anchor_ids
-            for side in numbers.anchors[2 * each : 2 * each + 2]
+            for anchor in head.own_anchors(numbers.anchors)
+            for side in anchor
         ],
         "scale_x_y": [f"{getattr(numbers, 'scale_x_y', 1):.4g}" for _, numbers in heads],
         "tile": list(map(str, network.tiling.size or ())),

@@ -44,7 +44,7 @@ def decode(
 
 
 def anchors_of(head: Head, hyper: HeadHyper) -> np.ndarray:
-    return np.reshape(hyper.anchors[: 2 * head.num], (-1, 2))[list(head.anchor_ids)]
+    return np.array(head.own_anchors(hyper.anchors))
 
 
 def class_scores(ending: Ending, raw: Value) -> Value:

@@ -33,5 +33,4 @@ def redecoded(weights: Arrays, before: Network, after: Network) -> Arrays:
 def _decodings(network: Network) -> Iterator[tuple[np.ndarray, float]]:
     """Each head's own anchors, and its `scale_x_y`."""
     for head, numbers in zip(network.graph.heads.values(), network.hyper.heads, strict=True):
-        anchors = np.reshape(numbers.anchors[: 2 * head.num], (-1, 2))[list(head.anchor_ids)]
-        yield anchors, cast(YoloHyper, numbers).scale_x_y
+        yield np.array(head.own_anchors(numbers.anchors)), cast(YoloHyper, numbers).scale_x_y

@@ -23,6 +23,10 @@ class Head(Layer):
         """The anchors that this head predicts with."""
         return tuple(range(self.num))
 
+    def own_anchors(self, listed: tuple[float, ...]) -> list[tuple[float, ...]]:
+        """This head's widths and heights, out of the cfg's `anchors`."""
+        return [listed[2 * each : 2 * each + 2] for each in self.anchor_ids]
+
     @property
     def filters(self) -> int:
         """The channels that the layer before must have."""
