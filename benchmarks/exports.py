@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import cv2
-import numpy as np
+from measures import milliseconds
 from setups import SHARED, describe_machine
 
 import yolojax
@@ -20,19 +20,7 @@ from yolojax.onnx.engine import session_of
 from yolojax.onnx.metadata import read_onnx
 
 OPTIONS = ["", "nms", "dynamic", "raw_heads", "half", "int8", "int8 half"]
-ROUNDS, RUNS, STARTS = 15, 20, 9
-
-
-def milliseconds(paths: list[Path], photo: np.ndarray) -> list[float]:
-    """For one image. The median of several rounds, in which the files take turns."""
-    sessions, times = [session_of(str(path)) for path in paths], np.empty((ROUNDS, len(paths)))
-    for row in times:
-        for column, session in enumerate(sessions):
-            began = time.perf_counter()
-            for _ in range(RUNS):
-                session.run(None, {"images": photo})
-            row[column] = 1000 * (time.perf_counter() - began) / RUNS
-    return np.median(times, 0).tolist()
+STARTS = 9
 
 
 def seconds_to_detect(model: Path, photo: Path) -> float:
@@ -57,7 +45,8 @@ def main() -> None:
             yolojax.export(args.cfg, args.weights, path, data=args.data, **options)
         size = read_onnx(str(paths[0])).size[::-1]
         pixels = cv2.dnn.blobFromImage(cv2.imread(str(photo)), 1 / 255, size, swapRB=True)
-        for path, words, took in zip(paths, args.options, milliseconds(paths, pixels), strict=True):
+        times = milliseconds([session_of(str(path)) for path in paths], [pixels] * len(paths))
+        for path, words, took in zip(paths, args.options, times, strict=True):
             score, kilobytes = yolojax.evaluate(None, args.data, path), path.stat().st_size / 1000
             print(f"{words or 'plain':10} {kilobytes:6.0f} kB  mAP {score.map:.4f}  {took:.1f} ms")
         starts = [seconds_to_detect(paths[0], photo) for _ in range(STARTS)]

@@ -12,14 +12,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from measures import labels_of, mean_aps
 from PIL import Image
 from setups import SHARED, describe_machine
 
 import yolojax
 from yolojax.cli.main import main
 from yolojax.media.images import read_image
-from yolojax.metrics.accumulator import APAccumulator
-from yolojax.metrics.darknet_map import SCORE_THRESHOLD, MapSettings, match
+from yolojax.metrics.darknet_map import SCORE_THRESHOLD
 from yolojax.runtime.compute import Compute
 from yolojax.runtime.process import prepare_process
 
@@ -52,26 +52,15 @@ def mosaics(
     return paths
 
 
-def labels_of(image: Path) -> np.ndarray:
-    return np.array(image.with_suffix(".txt").read_text().split(), np.float32).reshape(-1, 5)
-
-
 def scored(title: str, detect: Callable, paths: list[Path], classes: int) -> None:
-    """The mean is over the classes that have boxes. The time leaves out loading and compiling."""
-    ledgers = {iou: APAccumulator(classes, MapSettings(iou)) for iou in (0.5, 0.75)}
+    """The time leaves out loading and compiling."""
     detect(read_image(str(paths[0])))
-    seconds = []
+    found, seconds = [], []
     for path in paths:
-        pixels, truths, began = read_image(str(path)), labels_of(path), time.perf_counter()
-        found = detect(pixels)
+        pixels, began = read_image(str(path)), time.perf_counter()
+        found.append(detect(pixels))
         seconds.append(time.perf_counter() - began)
-        for iou, accumulator in ledgers.items():
-            accumulator.add(match(found, truths, truths[:0], iou), truths)
-    means = []
-    for accumulator in ledgers.values():
-        accumulator.close()
-        score = accumulator.score()[0]
-        means.append(np.mean(score.ap, where=[bool(each.truths) for each in score.tallies]))
+    means = mean_aps(found, paths, classes)
     print(f"| {title} | {means[0]:.3f} / {means[1]:.3f} | {statistics.median(seconds):.2f} s |")
 
 
