@@ -82,7 +82,8 @@ def test_the_heads_take_the_projects_decoding_and_keep_their_boxes(made):
 @pytest.mark.long
 def test_the_printed_command_trains_and_resumes_under_the_projects_decoding(made):
     words = made.command.split()[1:]
-    succeed(*words)
+    said = succeed(*words).err
+    assert "will start fresh" in said and "warning: these weights" not in said
     succeed(*words, "--resume", "--set", "net.max_batches=3")
     effective = read_cfg(str(made.backup / "yolo-fastest-1.1_effective.cfg")).network
     assert decodings(effective) == decodings(read_cfg(str(made.cfg)).network)

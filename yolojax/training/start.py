@@ -103,10 +103,14 @@ def _from_weights(
     whole = len(weights.arrays) == len(network.tensors())
     iteration = weights.seen // network.batching.images if whole and not options.clear else 0
     change = model.learned.change(weights, network, model.names)
+    learned = learned_cfg(path, cfg)
+    is_borrowed = bool(change and learned and Provenance.of(path).published)
     if change and change.could_be_renaming and 0 < iteration < network.schedule.max_batches:
         change.warn_of_renaming(where, problems)
     elif change:
-        weights, iteration = for_new_classes(weights, network, change, where, problems), 0
+        weights, iteration = for_new_classes(weights, network, change), 0
+        if not is_borrowed:
+            warn_of_new_classes(network, change, where, problems)
     elif weights.other_classes:
         problem = (
             f"made for {weights.other_classes} classes, not {network.graph.classes}:"
@@ -119,10 +123,10 @@ def _from_weights(
         start = _continued(path, weights, cfg, options.seed, problems)
     else:
         start = transfer(path, weights, network, seed)
-        learned = learned_cfg(path, cfg)
-        is_borrowed = bool(change and learned and Provenance.of(path).published)
         start_info = replace(start.start_info, learned=learned, is_borrowed=is_borrowed)
         start = replace(start, start_info=start_info)
+        if change and is_borrowed:
+            start = replace(start, summary=f"{start.summary}; {_what_is_kept(network, change)}")
     is_known = len(change.new) < len(change.wanted) if change else whole
     knows_classes = is_known and not start.start_info.untrained
     return replace(start, revision=weights.version[2], knows_classes=knows_classes)
@@ -139,24 +143,31 @@ def starting_arrays(model: ModelFiles, seed: int, reading: Reading) -> tuple[Arr
     weights = read_weights(path, network)
     change = model.learned.change(weights, network, model.names)
     if change:
-        weights = for_new_classes(weights, network, change, Location(path), reading.problems)
+        warn_of_new_classes(network, change, Location(path), reading.problems)
+        weights = for_new_classes(weights, network, change)
     start = transfer(path, weights, network, seed)
     reading.listener.note(start.summary)
     return start.weights, len(weights.arrays) == len(start.weights) and not (change and change.new)
 
 
-def for_new_classes(
-    weights: Weights, network: Network, change: ClassChange, where: Location, problems: Problems
-) -> Weights:
+def for_new_classes(weights: Weights, network: Network, change: ClassChange) -> Weights:
     """The heads keep what they can. A new class starts as unlikely as any other would by chance."""
-    kept = task_of(network).kept_layers
-    problem = f"these weights learned {change}: their {kept} are kept"
+    return with_classes(weights, network, change.places, -math.log(len(change.places)))
+
+
+def warn_of_new_classes(
+    network: Network, change: ClassChange, where: Location, problems: Problems
+) -> None:
+    fix = STATE_THEM * bool(change.new and change.dropped)
+    problems.warn(where, _what_is_kept(network, change), fix)
+
+
+def _what_is_kept(network: Network, change: ClassChange) -> str:
+    text = f"these weights learned {change}: their {task_of(network).kept_layers} are kept"
     known = len(change.wanted) - len(change.new)
     if known:
-        problem += f", with {known} class{'es' * (known > 1)} matched by name"
-    problem += f"; {listed(change.new)} will start fresh" if change.new else ""
-    problems.warn(where, problem, STATE_THEM * bool(change.new and change.dropped))
-    return with_classes(weights, network, change.places, -math.log(len(change.places)))
+        text += f", with {known} class{'es' * (known > 1)} matched by name"
+    return text + (f"; {listed(change.new)} will start fresh" if change.new else "")
 
 
 def _check_classes(files: RunFiles, names: list[str], problems: Problems) -> None:
