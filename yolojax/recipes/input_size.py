@@ -12,6 +12,7 @@ from yolojax.tiling.tile_size import box_weights
 
 SMALL_SHARE = 0.25  # of the boxes, with each class counting alike
 CELLS = 2.5  # of the finest head, that the side of a box should span
+PIXELS = 32  # and at least so many pixels, however fine the head: COCO's limit for "small"
 LARGEST_SIDE = 640  # of a square with the same area; beyond it, tiles cost less
 MOST_ENLARGED = 1.25  # a finer grid helps for a while after the pixels have run out
 WIDEST = 3.0
@@ -29,7 +30,8 @@ def with_fitted_input(cfg: Cfg, train: Dataset) -> tuple[Cfg, list[str]]:
     shares = np.sqrt(rows[:, 3] * rows[:, 4])
     order = np.argsort(shares)
     small = shares[order][np.searchsorted(box_weights(train)[order].cumsum(), SMALL_SHARE)]
-    own, wanted = math.sqrt(math.prod(network.batching.size)), CELLS * cell / max(small, 1e-6)
+    enough = max(CELLS * cell, PIXELS)
+    own, wanted = math.sqrt(math.prod(network.batching.size)), enough / max(small, 1e-6)
     pictures = MOST_ENLARGED * math.sqrt(np.median(sizes.prod(1)))
     side = max(own, min(wanted, pictures, LARGEST_SIDE))
     aspect = np.exp(np.log(sizes[:, 1] / sizes[:, 0]).mean()).clip(1 / WIDEST, WIDEST)
@@ -40,7 +42,7 @@ def with_fitted_input(cfg: Cfg, train: Dataset) -> tuple[Cfg, list[str]]:
     note = (
         f"Took an input of {width}x{height}, in the pictures' average shape: there the smallest"
         f" quarter of the boxes are up to {small * math.sqrt(width * height):.0f} pixels across,"
-        f" and this network does best from {CELLS * cell:.0f}"
+        f" and this network does best from {enough:.0f}"
     )
     if wanted > side:
         limit = "the pictures have no more detail" if side >= pictures else "tiles would cost less"
