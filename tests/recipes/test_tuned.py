@@ -63,7 +63,7 @@ def test_the_loss_of_one_truth_by_hand(head, raw):
     # At scale_x_y=1 only the truth's own cell reaches it. Its anchors have IoUs of 1 and 0.36, and
     # every probability is ½, which costs ln 2 whatever its target.
     assert slots == 2
-    assert loss == pytest.approx(SLOTS * LN2 + 2 * 3 * LN2 + 6 * (1 - 0.36), rel=1e-5)
+    assert loss == pytest.approx(SLOTS * LN2 + 2 * 3 * LN2 + 12 * (1 - 0.36), rel=1e-5)
     targets = 0.5 - gradient[..., 4:] / (4 if head else 1)
     np.testing.assert_allclose(targets[4, 3], [[1, 0, 1, 0], [0.36**2, 0, 1, 0]], atol=1e-5)
     np.testing.assert_allclose(targets[0, 0], [[0, 0.5, 0.5, 0.5]] * 2, atol=1e-6)

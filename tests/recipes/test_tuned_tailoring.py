@@ -63,6 +63,28 @@ def test_crowded_images_get_mosaics_only_in_a_longer_run():
     assert crops(planned(f"net.max_batches={iterations}")[0]) == (True, 0.3, 1.5)
 
 
+@pytest.fixture
+def trained():
+    write_weights(Path("all.weights"), Weights(initial_arrays(read_cfg("net.cfg").network, 1)))
+    return "all.weights"
+
+
+def test_trained_weights_get_mosaics_at_once_and_wider_crops_only_later(trained):
+    network, notes = planned(weights=trained)
+    assert crops(network) == (True, 0.2, 1)
+    assert "Took mosaic=1, since the run starts from trained weights" in notes
+    assert crops(planned("net.max_batches=600", weights=trained)[0]) == (True, 0.3, 1.5)
+    for refusal in ("net.mosaic=0", "net.tuned_augment=0", "net.tuned_mosaic=0"):
+        assert crops(planned(refusal, weights=trained)[0]) == (False, 0.2, 1)
+
+
+@pytest.mark.parametrize("flags", [(), sets("net.mosaic=0")])
+def test_a_short_run_resumes_with_the_mosaics_that_it_had(flags, trained, stop_at):
+    stop_at(3, "--recipe", "tuned", "--weights", trained, *flags)
+    succeed(*TUNED, "--resume")
+    assert effective().augmentation.mosaic == (not flags)
+
+
 def test_it_never_flips_or_recolours_or_narrows_and_it_makes_room_for_a_mosaics_boxes():
     edit("net.cfg", "max_batches=6", "max_batches=600\nflip=0")
     edit("net.cfg", "[yolo]", "[yolo]\njitter=.4\nmax=5")
@@ -125,6 +147,13 @@ def test_the_loaded_layers_are_recorded_and_a_resume_keeps_them(stop_at):
     stop_at(3, "--recipe", "tuned", "--weights", "net.conv.1")
     assert "warning" not in succeed(*TUNED, "--resume").err
     assert effective().hyper.tuned.tuned_loaded == 1
+
+
+def test_a_run_that_declined_augmentation_is_extended_without_it(stop_at):
+    stop_at(3, "--recipe", "tuned", *sets("net.tuned_augment=0"))
+    sources = Sources("net.cfg", "obj.data", overrides=("net.recipe=tuned", "net.max_batches=600"))
+    plan = plan_training(TrainingOptions(sources=sources, resume=True), Listener())
+    assert crops(plan.cfg.network) == (False, 0.2, 1)
 
 
 def test_a_resumed_run_keeps_its_tuned_keys(stop_at):

@@ -150,6 +150,6 @@ def test_files_that_are_not_this_sweeps_are_kept():
     assert "best.cfg is here already" in refuse(*COMMAND)
     Path("out/best.cfg").rename("out/trial-000")
     assert "not of this sweep" in refuse(*COMMAND)
-    Path("out/sweep.json").write_text('{"version": 3}')
-    assert "format version 3" in refuse(*COMMAND)
+    Path("out/sweep.json").write_text('{"version": 4}')
+    assert "format version 4" in refuse(*COMMAND)
     assert Path("out/trial-000").read_text() == "mine"

@@ -7,17 +7,22 @@ from yolojax.cfg.sections import Section
 from yolojax.formats.text import Entry
 
 _VERSION = "tuned_version"
-# For the trials of a sweep in format 1, which all follow the first tuned recipe.
-FIRST_SWEEP_OVERRIDES = (f"net.{_VERSION}=1",)
+_SECOND = {"tuned_box": 6.0, "tuned_mosaic": 0}
+_FIRST = _SECOND | {"tuned_augment": 0, "tuned_loaded_rate": 1, "tuned_first_rate": 1}
+
+
+def sweep_overrides(version: int) -> tuple[str, ...]:
+    """The trials of a sweep in format 1 or 2 all follow the tuned recipe of that number."""
+    return (f"net.{_VERSION}={version}",) if version <= 2 else ()
 
 
 def migrate(net: Section) -> None:
-    """The first tuned recipe had one peak rate for all layers, and added no augmentation."""
+    """Writes out the defaults that an earlier tuned recipe had. The first had one peak rate."""
     stated, length = net.entries.pop(_VERSION, None), net.value("max_batches") or ""
-    if not (stated and stated.value == "1" and net.value("recipe") == "tuned"):
+    if not (stated and net.value("recipe") == "tuned"):
         return
-    keys = {"tuned_augment": 0, "tuned_loaded_rate": 1, "tuned_first_rate": 1.0}
-    if re.fullmatch(r"[0-9]{1,10}", length):
+    keys = dict(_FIRST if stated.value == "1" else _SECOND)
+    if stated.value == "1" and re.fullmatch(r"[0-9]{1,10}", length):
         keys["tuned_rate"] = 1.6 / math.sqrt(max(int(length), 100))
     for key, value in keys.items():
         net.entries.setdefault(key, Entry(str(value), stated.where))

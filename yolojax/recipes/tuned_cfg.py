@@ -21,7 +21,7 @@ SMALLEST_MINI_BATCH = 8  # for batch norm
 LONG_RUN = 100  # epochs, from which a network begins to learn its images by heart
 JITTER, RESIZE = 0.3, 1.5  # yolov4-tiny's
 MOSAIC_PANES = 4
-# A crowded image shows each object among others already, so mosaics begin to pay later.
+# A crowded image shows each object among others already, so from scratch mosaics pay later.
 EPOCHS_FOR_EACH_BOX = 30
 
 
@@ -47,7 +47,7 @@ def fit_run(cfg: Cfg, draft: list[Section], train: Dataset, start_info: StartInf
     """A detector's length and augmentation. Returns notes for the user."""
     counted, earlier = statistics_of(cfg.network, train), _earlier_cfg(cfg, start_info)
     notes = _settle_length(cfg, draft[0], train, earlier, start_info)
-    return notes + _widen_augmentation(cfg, draft, counted)
+    return notes + _widen_augmentation(cfg, draft, counted, earlier)
 
 
 def fit_batch(cfg: Cfg, net: Section, train: Dataset, own_size: Size) -> None:
@@ -97,13 +97,18 @@ def _settle_length(
     return [f"To save time, add --set net.{why}"] if is_wasteful else []
 
 
-def _widen_augmentation(cfg: Cfg, draft: list[Section], train: DatasetStatistics) -> list[str]:
-    """A long run gets mosaics, and at least the usual crops. Flips and colours stay the cfg's."""
-    network, written = cfg.network, dict[str, float]()
-    length = int(float(draft[0].value("max_batches") or 1))  # which the draft may have changed
-    epochs = length * network.batching.images // train.images
-    if epochs < LONG_RUN or not network.tuned.tuned_augment:
+def _widen_augmentation(
+    cfg: Cfg, draft: list[Section], train: DatasetStatistics, earlier: Cfg | None
+) -> list[str]:
+    """Mosaics, and in a long run at least the usual crops. Flips and colours stay the cfg's."""
+    network, written = cfg.revised(draft).network, dict[str, float]()
+    if not network.tuned.tuned_augment:
         return []
+    epochs = network.schedule.max_batches * network.batching.images // train.images
+    is_long = epochs >= LONG_RUN
+    # Trained layers gain from mosaics however short the run, but it keeps what it began with.
+    mixes_at_once = network.tuned.tuned_mosaic and network.hyper.tuned.tuned_loaded
+    mixes_at_once = mixes_at_once and (not earlier or earlier.network.augmentation.mosaic)
 
     def write(sections: list[Section], key: str, value: float) -> None:
         if not _is_set(sections, key):
@@ -112,18 +117,20 @@ def _widen_augmentation(cfg: Cfg, draft: list[Section], train: DatasetStatistics
                 section.adjust(key, value)
 
     heads, boxes = list(cfg.head_sections(draft).values()), train.boxes / train.images
-    if network.augmentation.panes == 1 and epochs >= EPOCHS_FOR_EACH_BOX * boxes:
+    is_long_for_mosaics = is_long and epochs >= EPOCHS_FOR_EACH_BOX * boxes
+    if network.augmentation.panes == 1 and (mixes_at_once or is_long_for_mosaics):
         needed = MOSAIC_PANES * train.most
         if needed <= network.sampling.max or not _is_set(heads, "max"):
             write(draft[:1], "mosaic", 1)
         if written and needed > network.sampling.max:
             write(heads, "max", needed)
-    if network.sampling.jitter < JITTER:
+    if is_long and network.sampling.jitter < JITTER:
         write(heads, "jitter", JITTER)
-    if 1 <= network.sampling.resize < RESIZE:
+    if is_long and 1 <= network.sampling.resize < RESIZE:
         write(heads, "resize", RESIZE)
     changes = ", ".join(f"{key}={value}" for key, value in written.items())
-    note = f"Took {changes}, since the run shows each image {epochs:,} times"
+    why = f"shows each image {epochs:,} times" if is_long else "starts from trained weights"
+    note = f"Took {changes}, since the run {why}"
     return [f"{note}; --set net.tuned_augment=0 keeps the cfg's values"] if written else []
 
 

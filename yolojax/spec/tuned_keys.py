@@ -25,6 +25,9 @@ class TunedSettings:
         float, Key("Last share of the run, without mosaic or mixup.", low=0, high=1)
     ] = 0.2
     tuned_augment: Annotated[bool, Key("Give a long run mosaics and wider crops.")] = True
+    tuned_mosaic: Annotated[
+        bool, Key("Under `tuned_augment`, give a short run from trained weights mosaics too.")
+    ] = True
     tuned_anchors: Annotated[bool, Key("Fit the anchors of untrained heads to the data.")] = True
 
 
@@ -32,7 +35,7 @@ class TunedHyper(NamedTuple):
     """The keys that reach the step as arrays."""
 
     tuned_slots: Annotated[int, Key("Slots that learn each truth.", low=1)] = 4
-    tuned_box: Annotated[float, Key("Weight of the box loss; objectness has 1.", low=0)] = 6.0
+    tuned_box: Annotated[float, Key("Weight of the box loss; objectness has 1.", low=0)] = 12.0
     tuned_class: Annotated[float, Key("Weight of the class loss.", low=0)] = 1.0
     tuned_balance: Annotated[
         float, Key("A class weighs (largest count / its count) to this power.", low=0, high=1)

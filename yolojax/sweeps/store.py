@@ -14,14 +14,14 @@ import filelock
 import optuna
 from optuna.storages.journal import JournalFileBackend
 
-from yolojax.cfg.migrations import FIRST_SWEEP_OVERRIDES
+from yolojax.cfg.migrations import sweep_overrides
 from yolojax.diagnostics import InputError, refusal
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_json
 from yolojax.sweeps.plan import Sweep
 from yolojax.sweeps.ranking import sign
 
-VERSION = 2
+VERSION = 3
 MARKER, JOURNAL = "sweep.json", "sweep.journal"
 RESULTS, BEST_CFG, PAGE = "results.csv", "best.cfg", "sweep.html"
 
@@ -129,7 +129,7 @@ class Store:
             stored = {"version": VERSION, "facts": facts}
             self.study.set_user_attr("yolojax", stored)
         _check_version(stored["version"], self._place)
-        self.overrides = FIRST_SWEEP_OVERRIDES if stored["version"] == 1 else ()
+        self.overrides = sweep_overrides(stored["version"])
         if facts["--precision"] == "auto":  # which takes whatever the sweep was started with
             facts["--precision"] = stored["facts"]["--precision"]
         changed = changes(stored["facts"], facts)
