@@ -2,7 +2,7 @@
 
 `run` trains one, and adds it to `--results`. `repeat` trains each run of accuracy.jsonl that
 `--results` lacks. `report` times their ONNX files, prints docs/accuracy.md's table and draws its
-plot, which needs `pip install matplotlib`. A finished run is not trained again.
+plot, which needs `pip install matplotlib`. Let the runs end first. None is trained twice.
 """
 
 import argparse
@@ -151,6 +151,10 @@ def main() -> None:
     add("--recipe", choices=["tuned", "darknet"], default="tuned", help="the peer has its own")
     add("--seed", type=int, default=0)
     args = parser.parse_args()
+    if args.part == "repeat" and args.results == RECORDED:
+        parser.error("repeat needs a --results file of your own")
+    if args.part == "run" and args.start not in ("scratch", *STARTS[args.network]):
+        parser.error(f"{args.network} has no {args.start} weights")
     args.work = args.work.absolute()
     prepare_process(Compute())
     print(describe_machine())

@@ -15,7 +15,10 @@ def _entries(rows: list[dict]) -> list[dict]:
         seeds[tuple(row[name] for name in _ENTRY)].append(row)
     return [
         runs[0]
-        | {name: np.mean([run[name] for run in runs], 0) for name in ("map", "minutes", "ms")}
+        | {
+            name: np.mean([run.get(name, np.nan) for run in runs], 0)
+            for name in ("map", "minutes", "ms")
+        }
         | {"seeds": len(runs)}
         for _, runs in sorted(seeds.items())
     ]

@@ -35,7 +35,7 @@ def main() -> None:
     )  # fmt: skip
     seconds, model, found = time.perf_counter() - began, YOLO("peer/weights/last.pt"), {}
     for image in Path("valid.txt").read_text().splitlines():
-        boxes = model.predict(image, imgsz=shape, conf=args.thresh, verbose=False)[0].boxes
+        boxes = model.predict(image, imgsz=max(shape), conf=args.thresh, verbose=False)[0].boxes
         found[image] = [part.tolist() for part in (boxes.xywhn, boxes.cls, boxes.conf)]
     shutil.move(model.export(format="onnx", imgsz=shape), "model.onnx")
     Path("found.json").write_text(json.dumps({"seconds": seconds, "found": found}))

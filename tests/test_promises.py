@@ -58,7 +58,7 @@ def test_a_stored_run_detects_as_it_did_and_resumes(second):
         "train", *second, "--recipe", "tuned", "--resume", "--backup", "project/backup"
     )
     assert resumed.out.startswith(" 4: ") and "changed since" not in resumed.err
-    assert "\ntuned_box=6.0\n" in Path("project/backup/net_effective.cfg").read_text()
+    assert "\ntuned_box=6\n" in Path("project/backup/net_effective.cfg").read_text()
 
 
 def test_a_stored_export_scores_as_it_did(second):
@@ -73,7 +73,7 @@ def test_a_stored_sweep_takes_another_seed(second):
     succeed("sweep", *second, *flags, "--seeds", 2)
     assert column("state", "sweep") == ["finished"] * 4
     assert {row["val_loss"] for row in before} < set(column("val_loss", "sweep"))
-    assert "\ntuned_mosaic=0\n" in Path("sweep/trial-003/net_effective.cfg").read_text()
+    assert "\ntuned_early_mosaic=0\n" in Path("sweep/trial-003/net_effective.cfg").read_text()
 
 
 def test_a_stored_project_grows(second):

@@ -7,6 +7,7 @@ import pytest
 from helpers import TRAIN, edit, refuse, sets, succeed
 
 from yolojax.cfg.build import read_cfg
+from yolojax.cfg.migrations import sweep_overrides
 from yolojax.display.listener import Listener
 from yolojax.formats.weights import Weights, initial_arrays, write_weights
 from yolojax.project.sources import Sources
@@ -74,7 +75,7 @@ def test_trained_weights_get_mosaics_at_once_and_wider_crops_only_later(trained)
     assert crops(network) == (True, 0.2, 1)
     assert "Took mosaic=1, since the run starts from trained weights" in notes
     assert crops(planned("net.max_batches=600", weights=trained)[0]) == (True, 0.3, 1.5)
-    for refusal in ("net.mosaic=0", "net.tuned_augment=0", "net.tuned_mosaic=0"):
+    for refusal in ("net.mosaic=0", "net.tuned_augment=0", "net.tuned_early_mosaic=0"):
         assert crops(planned(refusal, weights=trained)[0]) == (False, 0.2, 1)
 
 
@@ -96,16 +97,14 @@ def test_it_never_flips_or_recolours_or_narrows_and_it_makes_room_for_a_mosaics_
     assert not planned("yolo.max=5")[0].augmentation.mosaic
 
 
-def test_the_length_follows_the_images_only_if_nobody_chose_it(monkeypatch):
+def test_the_length_follows_the_images_only_if_nobody_chose_it():
     def length(*overrides, **sources):
         return planned(*overrides, **sources)[0].schedule.max_batches
 
     assert length(adapt=True) == 300 * 24 // 4
     assert length("net.batch=64", adapt=True) == 1000
     assert length("net.batch=2", "net.subdivisions=1", adapt=True) == 300 * 24 // 2
-    with monkeypatch.context() as patch:
-        patch.setattr(tuned_cfg, "USUAL_EPOCHS", 3000)
-        assert length(adapt=True) == 6000  # never longer than Darknet's rule
+    assert length("net.tuned_epochs=3000", adapt=True) == 6000  # never longer than Darknet's rule
     assert length("net.max_batches=9000", adapt=True) == 9000
     edit("net.cfg", "max_batches=6", "max_batches=9000")
     assert length() == 9000
@@ -115,7 +114,7 @@ def test_the_length_follows_the_images_only_if_nobody_chose_it(monkeypatch):
 def test_a_shortened_run_resumes_at_its_length_and_its_weights_leave_nothing_to_train(
     stop_at, monkeypatch
 ):
-    monkeypatch.setattr(tuned_cfg, "USUAL_EPOCHS", 0)
+    edit("net.cfg", "[net]", "[net]\ntuned_epochs=0")
     monkeypatch.setattr(tuned_cfg, "FEWEST_ITERATIONS", 5)
     stop_at(3, "--recipe", "tuned", "--adapt")
     monkeypatch.setattr(tuned_cfg, "FEWEST_ITERATIONS", 2)
@@ -154,6 +153,14 @@ def test_a_run_that_declined_augmentation_is_extended_without_it(stop_at):
     sources = Sources("net.cfg", "obj.data", overrides=("net.recipe=tuned", "net.max_batches=600"))
     plan = plan_training(TrainingOptions(sources=sources, resume=True), Listener())
     assert crops(plan.cfg.network) == (False, 0.2, 1)
+
+
+def test_a_stored_sweeps_trials_keep_its_recipe_unless_the_cfg_has_its_own():
+    network = planned(*sweep_overrides(2), adapt=True)[0]
+    assert (network.schedule.max_batches, network.hyper.tuned.tuned_box) == (500 * 24 // 4, 6)
+    assert planned(*sweep_overrides(3))[0].hyper.tuned.tuned_box == 12
+    edit("net.cfg", "[net]", "[net]\ntuned_version=1")
+    assert not planned(*sweep_overrides(2))[0].tuned.tuned_augment
 
 
 def test_a_resumed_run_keeps_its_tuned_keys(stop_at):

@@ -6,26 +6,29 @@ import re
 from yolojax.cfg.sections import Section
 from yolojax.formats.text import Entry
 
-_VERSION = "tuned_version"
-_SECOND = {"tuned_box": 6.0, "tuned_mosaic": 0}
-_FIRST = _SECOND | {"tuned_augment": 0, "tuned_loaded_rate": 1, "tuned_first_rate": 1}
+_VERSION, _SWEEPS_VERSION = "tuned_version", "tuned_version_of_sweep"
+_DEFAULTS: dict[str, dict[str, float]] = {
+    "1": {"tuned_box": 6, "tuned_augment": 0, "tuned_loaded_rate": 1, "tuned_first_rate": 1},
+    "2": {"tuned_box": 6, "tuned_early_mosaic": 0, "tuned_epochs": 500},
+}
 
 
 def sweep_overrides(version: int) -> tuple[str, ...]:
-    """The trials of a sweep in format 1 or 2 all follow the tuned recipe of that number."""
-    return (f"net.{_VERSION}={version}",) if version <= 2 else ()
+    """A sweep in format 1 or 2 follows the tuned recipe of that number, unless its cfg has one."""
+    return (f"net.{_SWEEPS_VERSION}={version}",) if str(version) in _DEFAULTS else ()
 
 
 def migrate(net: Section) -> None:
     """Writes out the defaults that an earlier tuned recipe had. The first had one peak rate."""
-    stated, length = net.entries.pop(_VERSION, None), net.value("max_batches") or ""
+    own, of_sweep = (net.entries.pop(key, None) for key in (_VERSION, _SWEEPS_VERSION))
+    stated, length = own or of_sweep, net.value("max_batches") or ""
     if not (stated and net.value("recipe") == "tuned"):
         return
-    keys = dict(_FIRST if stated.value == "1" else _SECOND)
+    keys = dict(_DEFAULTS.get(stated.value, {}))
     if stated.value == "1" and re.fullmatch(r"[0-9]{1,10}", length):
         keys["tuned_rate"] = 1.6 / math.sqrt(max(int(length), 100))
     for key, value in keys.items():
-        net.entries.setdefault(key, Entry(str(value), stated.where))
+        net.entries.setdefault(key, Entry(str(value), net.where))
 
 
 def checkpoint_cfg(text: str) -> str:

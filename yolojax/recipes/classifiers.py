@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _FOR_DETECTORS = (
     "tuned_slots", "tuned_box", "tuned_class", "tuned_balance", "tuned_sharpness", "tuned_anchors",
-    "tuned_augment",
+    "tuned_augment", "tuned_early_mosaic", "tuned_epochs",
 )  # fmt: skip
 
 

@@ -14,7 +14,6 @@ from yolojax.spec.network import Network
 from yolojax.spec.settings import Size
 from yolojax.tiling.statistics import DatasetStatistics, iterations_for, statistics_of
 
-USUAL_EPOCHS = 300
 FEWEST_ITERATIONS = 1000
 UPDATES_IN_AN_EPOCH, SMALLEST_BATCH = 32, 16
 SMALLEST_MINI_BATCH = 8  # for batch norm
@@ -70,7 +69,7 @@ def fit_batch(cfg: Cfg, net: Section, train: Dataset, own_size: Size) -> None:
 
 def usual_length(network: Network, train: Dataset) -> int:
     """Darknet's rule of thumb hardly depends on the images, so a small set needs far less."""
-    hundreds = -(-iterations_for(USUAL_EPOCHS, network, train) // 100)
+    hundreds = -(-iterations_for(network.tuned.tuned_epochs, network, train) // 100)
     return max(FEWEST_ITERATIONS, 100 * hundreds)
 
 
@@ -107,8 +106,10 @@ def _widen_augmentation(
     epochs = network.schedule.max_batches * network.batching.images // train.images
     is_long = epochs >= LONG_RUN
     # Trained layers gain from mosaics however short the run, but it keeps what it began with.
-    mixes_at_once = network.tuned.tuned_mosaic and network.hyper.tuned.tuned_loaded
-    mixes_at_once = mixes_at_once and (not earlier or earlier.network.augmentation.mosaic)
+    began_without = earlier and not earlier.network.augmentation.mosaic
+    mixes_at_once = network.tuned.tuned_early_mosaic and network.hyper.tuned.tuned_loaded
+    if began_without and not draft[0].is_set("tuned_early_mosaic"):
+        mixes_at_once = False
 
     def write(sections: list[Section], key: str, value: float) -> None:
         if not _is_set(sections, key):

@@ -18,6 +18,9 @@ class TunedSettings:
             high=1,
         ),
     ] = None
+    tuned_epochs: Annotated[
+        int, Key("The usual length, which `init` and a bundled cfg take.", low=0, high=100_000)
+    ] = 300
     tuned_warmup: Annotated[
         float, Key("Share of the run in which the rate rises.", low=0, below=1)
     ] = 0.1
@@ -25,7 +28,7 @@ class TunedSettings:
         float, Key("Last share of the run, without mosaic or mixup.", low=0, high=1)
     ] = 0.2
     tuned_augment: Annotated[bool, Key("Give a long run mosaics and wider crops.")] = True
-    tuned_mosaic: Annotated[
+    tuned_early_mosaic: Annotated[
         bool, Key("Under `tuned_augment`, give a short run from trained weights mosaics too.")
     ] = True
     tuned_anchors: Annotated[bool, Key("Fit the anchors of untrained heads to the data.")] = True
