@@ -74,6 +74,18 @@ def test_a_small_set_gets_a_small_batch_and_a_length_in_epochs():
     assert chosen("more", None, add=True).schedule.max_batches == 7 * 80 // 16
 
 
+@pytest.mark.parametrize(("is_trained", "factor"), [(False, 2), (True, 1)])
+def test_anchors_follow_a_new_size_until_weights_have_learned_them(is_trained, factor):
+    for number in range(1, 7):
+        photos((64, 64), number / 10, 2, f"set/{number}")
+    photos((64, 64), 0.3, 1, "more")
+    before = chosen(size=320).hyper.heads[0].anchors
+    if is_trained:
+        write("out/backup/yolo-fastest-1.1_last.weights", "")
+    after = chosen("more", None, add=True, size=640).hyper.heads[0].anchors
+    assert after == tuple(factor * side for side in before)
+
+
 def test_darknets_recipe_keeps_its_batch_and_its_rule_of_thumb():
     photos((32, 32), 0.5)
     network = chosen(recipe="darknet")

@@ -36,7 +36,8 @@ def test_a_size_is_a_width_and_a_height(size, project):
 
 
 def test_set_has_the_last_word(project):
-    succeed(*TRAIN, "--epochs", 5, "--size", 64, *sets("net.max_batches=2", "net.height=32"))
+    chosen = sets("net.max_batches=2", "net.height=32")
+    assert "Ignored --epochs" in succeed(*TRAIN, "--epochs", 5, "--size", 64, *chosen).err
     assert (trained().schedule.max_batches, trained().batching.size) == (2, (32, 64))
 
 

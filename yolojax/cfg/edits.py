@@ -85,6 +85,10 @@ def has_chosen_length(cfg: Cfg) -> bool:
     return cfg.sections[0].is_set("max_batches")
 
 
+def outranked(flag: str) -> str:
+    return f"Ignored {flag}, since --set net.max_batches has the last word"
+
+
 def _apply_overrides(sections: list[Section], overrides: Sequence[str], problems: Problems) -> None:
     """`SECTION.KEY=VALUE` changes every section of that name, or the layer of that number."""
     for override in overrides:

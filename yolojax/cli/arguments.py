@@ -100,6 +100,7 @@ def number(
         except (ValueError, OverflowError):
             pass
         allowed = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
+        allowed = "above 0" if 0 < low < 0.001 else allowed
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a {'whole ' * (kind is int)}number {allowed}"
         )
@@ -189,7 +190,7 @@ def add_recipe(parser: Parser, usual: str = "darknet") -> None:
 
 
 def add_size_and_epochs(parser: Parser) -> None:
-    parser.option("--size", "WxH", "the network's input, such as 640x480, or 640 for a square")
+    parser.option("--size", "WxH", "the input, in multiples of 32: 640x480, or 640 for a square")
     parser.option("--epochs", "N", "the run's length, as the times that it shows each image")
 
 

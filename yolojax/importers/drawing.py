@@ -3,9 +3,11 @@
 import collections
 import hashlib
 import json
+import os
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from yolojax.dataset.cleaning import is_visible
+from yolojax.diagnostics import counted
 from yolojax.display.listener import Listener
 from yolojax.formats.classes import listed
 from yolojax.importers.collection import Collection, Item
@@ -76,7 +78,8 @@ def _mend_own_split(collection: Collection, scenes: Scenes, settled: Container[i
         for item in leaks.values():
             item.split = "train"
         collection.notes.append(
-            f"{len(leaks)} validation images nearly copy training images, and train"
+            f"Moved {counted(len(leaks), 'validation image')} to training, which has near copies:"
+            f" {listed(os.path.basename(item.image) for item in leaks.values())}"
         )
     elif leaks:
         problem = f"{len(leaks)} validation images show the same scenes as training images"

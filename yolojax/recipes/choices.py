@@ -3,7 +3,7 @@
 from yolojax.cfg.build import Cfg, read_cfg
 from yolojax.cfg.edits import with_length
 from yolojax.dataset.dataset import Dataset
-from yolojax.diagnostics import Problems
+from yolojax.diagnostics import Problems, counted
 from yolojax.recipes import recipe_of, recipes_for
 from yolojax.recipes.input_size import with_fitted_input
 from yolojax.tiling.statistics import iterations_for, statistics_of
@@ -32,7 +32,13 @@ def fitted_detector(cfg: Cfg, train: Dataset) -> tuple[Cfg, list[str]]:
     with Problems().collecting():  # the file may only be whole with its overrides
         own_size = read_cfg(cfg.path).network.batching.size
     cfg, notes = with_fitted_input(cfg, train)
-    return recipe_of(cfg.network.graph).fit_project(cfg, train, own_size), notes
+    fitted = recipe_of(cfg.network.graph).fit_project(cfg, train, own_size)
+    before, after = cfg.network.batching, fitted.network.batching
+    if after.images < before.images:
+        notes.append(f"Took batch={after.images}, so that an epoch of few images has more updates")
+    if after.mini_batch < min(before.mini_batch, after.images):
+        notes.append(f"Took {after.mini_batch} images at a time, to save memory at this size")
+    return fitted, notes
 
 
 def with_usual_length(cfg: Cfg, train: Dataset) -> Cfg:
@@ -47,5 +53,5 @@ def with_epochs(cfg: Cfg, train: Dataset, epochs: int) -> Cfg:
 
 def describe_length(cfg: Cfg, train: Dataset) -> str:
     length, batch = cfg.network.schedule.max_batches, cfg.network.batching.images
-    epochs = length * batch / statistics_of(cfg.network, train).images
-    return f"max_batches={length}, which is {epochs:,.0f} epochs at batch={batch}"
+    epochs = round(length * batch / statistics_of(cfg.network, train).images)
+    return f"max_batches={length}, which is {counted(epochs, 'epoch')} at batch={batch}"

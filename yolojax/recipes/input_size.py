@@ -47,4 +47,6 @@ def with_fitted_input(cfg: Cfg, train: Dataset) -> tuple[Cfg, list[str]]:
     if wanted > side:
         limit = "the pictures have no more detail" if side >= pictures else "tiles would cost less"
         note += f". It is no larger, since {limit}"
+    elif wanted < own:
+        note += ". It keeps the cfg's own area"
     return cfg.revised(draft), [f"{note}. --size WxH chooses another"]

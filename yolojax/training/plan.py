@@ -6,7 +6,7 @@ from pathlib import Path
 
 from yolojax.cfg.build import Cfg
 from yolojax.cfg.bundled import find_cfg
-from yolojax.cfg.edits import has_chosen_length, with_length, with_subdivisions
+from yolojax.cfg.edits import has_chosen_length, outranked, with_length, with_subdivisions
 from yolojax.dataset.anchors import check_anchors
 from yolojax.dataset.dataset import Dataset
 from yolojax.dataset.gaps import has_gaps
@@ -216,6 +216,8 @@ def _with_asked_length(
     options: TrainingOptions, cfg: Cfg, train: Dataset, resumed: RunFiles | None, listener: Listener
 ) -> Cfg:
     if has_chosen_length(cfg):
+        if options.epochs or options.minutes:
+            listener.note(outranked("--epochs" if options.epochs else "--minutes"))
         return cfg
     if options.epochs:
         cfg = with_epochs(cfg, train, options.epochs)

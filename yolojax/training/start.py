@@ -59,7 +59,7 @@ def find_start(
         done = start.progress.iteration
         if done > cfg.network.schedule.max_batches > 0:
             problem = f"the checkpoint is at iteration {done}, beyond max_batches"
-            fix = f"use at least {done}, or drop --resume"
+            fix = f"give the run at least {done} iterations, or drop --resume"
             problems.error(cfg.sections[0].place("max_batches"), problem, fix)
         return replace(start, continues=files, in_place=True)
     if options.resume and last.exists() and not (path and last.resolve() == Path(path).resolve()):

@@ -10,6 +10,7 @@ from typing import Any
 
 from yolojax.cfg.build import Cfg, read_cfg
 from yolojax.cfg.classifier_fit import fit_input
+from yolojax.cfg.edits import has_chosen_length, outranked
 from yolojax.cfg.sections import Section, render
 from yolojax.dataset.anchors import check_anchors
 from yolojax.dataset.dataset import Dataset, Tolerance
@@ -167,8 +168,8 @@ def _import(options: InitOptions, files: ProjectFiles, listener: Listener) -> Pr
     files.check_inputs([*given, *read, *filter(None, [names])])
     draft = cfg.draft()
     if collection.task is DETECTION:
-        # A project's own cfg keeps its anchors, so that it suits earlier runs' weights.
-        _fit_detector(cfg, draft, sets["train"], collection, options.keep_anchors or keeps_cfg)
+        keeps_anchors = options.keep_anchors or (keeps_cfg and _anchors_still_suit(cfg, files))
+        _fit_detector(cfg, draft, sets["train"], collection, keeps_anchors)
         if options.keep_anchors and recipe_of(cfg.network.graph).fits_anchors(cfg):
             draft[0].adjust("tuned_anchors", 0)
     elif options.fits_input or not options.cfg:
@@ -185,12 +186,17 @@ def _import(options: InitOptions, files: ProjectFiles, listener: Listener) -> Pr
         _warn_of_paths(files, collection.names, listener)
     listener.note(
         f"Wrote {files.folder}, with classes={len(collection.names)}"
-        f" and {choices.describe_length(cfg, sets['train'])}."
+        f" and {choices.describe_length(cfg, sets['train'])}. --epochs N chooses another."
     )
     arguments = _train_arguments(
         files, cfg, reading.tolerance, "valid" in sets, is_extended=options.add
     )
     return Project(files.cfg, files.data, collection.names, backbone_for(cfg.network), arguments)
+
+
+def _anchors_still_suit(cfg: Cfg, files: ProjectFiles) -> bool:
+    """A project's own are in its input's pixels. Once weights have learned them, they must stay."""
+    return not cfg.sections[0].is_set("width", "height") or bool(_next_round(files))
 
 
 def _fit_detector(
@@ -248,6 +254,8 @@ def _with_choices(
         if is_detector:
             cfg, notes = choices.fitted_detector(cfg, train)
             collection.notes += notes
+    if options.epochs and has_chosen_length(cfg):
+        collection.notes.append(outranked("--epochs"))
     if options.epochs:
         return choices.with_epochs(cfg, train, options.epochs)
     return choices.with_usual_length(cfg, train) if is_detector and not keeps_length else cfg
