@@ -1,4 +1,4 @@
-"""Our networks and Ultralytics' nano model, on the same splits and under one scorer.
+"""Yolo-Fastest and Ultralytics' nano model, on the same splits and under one scorer.
 
 `run` trains one, and adds it to `--results`. `repeat` trains each run of accuracy.jsonl that
 `--results` lacks. `report` times their ONNX files, prints docs/accuracy.md's table and draws its
@@ -29,7 +29,6 @@ HERE = Path(__file__).resolve().parent
 RECORDED = HERE / "accuracy.jsonl"
 PEER = "yolo11n"
 STARTS = {
-    "yolojax-n": {"backbone": "yolojax-n.conv"},
     "yolo-fastest-1.1": {
         "backbone": SHARED / "models/yolo-fastest-1.1.conv.109",
         "whole": SHARED / "models/yolo-fastest-1.1.weights",

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 _ENTRY = "data", "network", "start", "recipe", "size", "epochs"
-_COLOURS = {"yolojax-n": "tab:blue", "yolo-fastest-1.1": "tab:orange", "yolo11n": "tab:green"}
+_COLOURS = {"yolo-fastest-1.1": "tab:blue", "yolo11n": "tab:orange"}
 
 
 def _entries(rows: list[dict]) -> list[dict]:

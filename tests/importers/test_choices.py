@@ -47,7 +47,7 @@ def test_the_input_follows_the_boxes_and_the_pictures(size, share, expected):
 
 def test_a_fine_head_still_needs_pixels():
     photos((800, 800), 0.05)
-    assert chosen(cfg="yolojax-n.cfg").batching.size == (640, 640)  # 32 pixels, over 0.05
+    assert chosen(cfg="yolov7-tiny.cfg").batching.size == (640, 640)  # 32 pixels, over 0.05
 
 
 @pytest.mark.parametrize(

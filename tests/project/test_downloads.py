@@ -2,37 +2,25 @@
 
 import hashlib
 import http.server
-import json
 import os
 import shutil
 import struct
 import threading
-from dataclasses import replace
 from pathlib import Path
 
-import jax
-import numpy as np
 import pytest
 from helpers import ROOT, TRAIN, loaded, refuse, run, succeed
 
-import yolojax
-from yolojax.cfg.build import read_cfg
 from yolojax.cli.console import Console
 from yolojax.display.listener import Listener
-from yolojax.formats.weights import read_weights
-from yolojax.model import Detector
-from yolojax.ops.lowering import lowering_for
 from yolojax.project import downloads
-from yolojax.project.published import PUBLISHED, TimmFile
+from yolojax.project.published import PUBLISHED
 from yolojax.project.sources import Sources
-from yolojax.steps import Variables
 from yolojax.training.options import TrainingOptions
 from yolojax.training.plan import plan_training
 
 BACKBONE = "yolov4-tiny.conv.29"
 CHECK = ("check", "--cfg", "yolov4-tiny.cfg", "--weights", BACKBONE)
-CONVERTED = "yolojax-n.conv"
-CHECK_CONVERTED = ("check", "--cfg", "yolojax-n.cfg", "--weights", CONVERTED)
 # As listed for the published files by people who have downloaded them.
 LENGTHS = {BACKBONE: 19_789_716, "yolov4.conv.137": 170_038_676}
 
@@ -192,105 +180,3 @@ def test_a_download_with_another_checksum_is_refused_and_not_kept(place, server)
     assert os.listdir(server.cache) == []
     Path(BACKBONE).write_bytes(content)
     succeed(*CHECK)
-
-
-def safetensors(tensors):
-    """With its names in the order of the alphabet, as timm's file has them."""
-    header, values = {"__metadata__": {"format": "pt"}}, b""
-    for name, tensor in sorted(tensors.items()):
-        offsets = [len(values), len(values) + tensor.nbytes]
-        header[name] = {"dtype": "F32", "shape": tensor.shape, "data_offsets": offsets}
-        values += tensor.tobytes()
-    text = json.dumps(header).encode()
-    return struct.pack("<Q", len(text)) + text + values
-
-
-def numbered_mobilenet():
-    """Each array holds the number of its convolution, counted from 1 in the order that they run."""
-    plain = [(f"blocks.{s}.{b}.conv", f"blocks.{s}.{b}.bn1") for s in (0, 1) for b in (0, 1)]
-    kinds = {2: ["sm", "m", "m", "m", "m", "s"], 3: ["sm", "sm", "m", "m", "m", "m"]}
-    inverted = [
-        (f"blocks.{stage}.{block}.{part}.conv", f"blocks.{stage}.{block}.{part}.bn")
-        for stage, blocks in kinds.items()
-        for block, has in enumerate(blocks)
-        for part in ["dw_start"] * ("s" in has)
-        + ["pw_exp"]
-        + ["dw_mid"] * ("m" in has)
-        + ["pw_proj"]
-    ]
-    names = [("conv_stem", "bn1"), *plain, *inverted, ("blocks.4.0.conv", "blocks.4.0.bn1")]
-    shapes = [t.shape for _, t in PUBLISHED[CONVERTED].network.tensors() if t.name == "kernel"]
-    tensors = {}
-    for number, ((conv, norm), shape) in enumerate(zip(names, shapes, strict=False), 1):
-        tensors[f"{conv}.weight"] = np.full(shape[::-1], number, np.float32)
-        for place, key in enumerate(["bias", "weight", "running_mean", "running_var"]):
-            tensors[f"{norm}.{key}"] = np.full(shape[-1], number + place / 4, np.float32)
-    return safetensors(tensors)
-
-
-@pytest.fixture
-def timm(server, monkeypatch):
-    content = server.files["model.safetensors"] = numbered_mobilenet()
-    address = f"{os.environ['YOLOJAX_MIRROR']}model.safetensors"
-    source = TimmFile(address, len(content), hashlib.sha256(content).hexdigest())
-    monkeypatch.setitem(PUBLISHED, CONVERTED, replace(PUBLISHED[CONVERTED], timm=source))
-    monkeypatch.delenv("YOLOJAX_MIRROR")
-    return server
-
-
-def test_timms_file_is_converted_once_in_the_order_of_its_layers(timm):
-    succeed(*CHECK_CONVERTED)
-    succeed(*CHECK_CONVERTED)
-    assert (timm.asked, os.listdir(timm.cache)) == (["model.safetensors"], [CONVERTED])
-    weights = read_weights(str(timm.cache / CONVERTED), PUBLISHED[CONVERTED].network)
-    assert weights.layers[-1] == 52
-    for number, layer in enumerate(weights.layers[1:], 2):
-        found = (
-            weights.arrays[f"{layer}.{name}"]
-            for name in ("kernel", "bias", "scale", "mean", "variance")
-        )
-        assert [np.unique(each).item() - number for each in found] == [0, 0, 0.25, 0.5, 0.75]
-
-    # The first layer gives 0 for the mean colour, and 1 for each tap that is a deviation redder.
-    kernel, mean = weights.arrays["0.kernel"][..., 0], weights.arrays["0.mean"][0] - 1.5
-    assert (kernel * [0.485, 0.456, 0.406]).sum() - mean == pytest.approx(0, abs=1e-4)
-    assert (kernel * [0.714, 0.456, 0.406]).sum() - mean == pytest.approx(9, abs=1e-4)
-
-
-@pytest.mark.parametrize("content", [b"", b"<!DOCTYPE html>", bytes(20_000_000)], ids=len)
-def test_another_file_than_timms_is_refused_unread(timm, content):
-    timm.files["model.safetensors"] = content
-    assert "another checksum" in refuse(*CHECK_CONVERTED)
-    assert os.listdir(timm.cache) == []
-
-
-def test_a_mirror_has_the_converted_file(server):
-    server.files[CONVERTED] = zeros(PUBLISHED[CONVERTED].lengths[1])
-    succeed(*CHECK_CONVERTED)
-    assert server.asked == [CONVERTED]
-
-
-def test_our_own_network_starts_from_its_backbone_under_the_tuned_recipe(timm, project):
-    made = yolojax.init("obj.data", "made", cfg="yolojax-n.cfg")
-    assert made.weights == CONVERTED
-    planned = plan("yolojax-n.cfg", CONVERTED)
-    assert "Loaded layers 0-52" in planned.start.summary
-    assert planned.cfg.network.graph.recipe == "tuned"
-
-
-@pytest.mark.slow
-def test_the_real_backbone_gives_timms_features(tmp_path, monkeypatch):
-    """It downloads 15 MB. The values are timm 1.0.32's, for this picture in a black border."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.delenv("YOLOJAX_MIRROR")
-    path, network = downloads.find_weights(CONVERTED, Listener()), PUBLISHED[CONVERTED].network
-    assert downloads.is_genuine(path)
-    text = (ROOT / "configs/yolojax-n.cfg").read_text().split("# Layer 54")[0]
-    (tmp_path / "cut.cfg").write_text(f"{text}[yolo]\nclasses=123\nanchors=1,1\n")
-    graph = read_cfg(str(tmp_path / "cut.cfg")).network.graph
-    variables = Variables.of(read_weights(path, network).arrays)
-    picture = np.random.default_rng(0).random((1, 64, 64, 3), np.float32)
-    model = Detector(graph, lowering_for("cpu", graph.separable))
-    (features,) = jax.jit(model.apply)(variables._asdict(), picture)
-    expected = [-1.1057, -17.085, 30.9956, -16.0397, 16.7564, -7.2987, 9.7894, 13.0916]
-    np.testing.assert_allclose(features[0, 1, 1, :8], expected, atol=2e-3)

@@ -13,9 +13,8 @@ from yolojax.display.listener import Listener
 from yolojax.formats import kinds
 from yolojax.formats.outputs import write_bytes
 from yolojax.formats.text import WEIGHTS, recognise
-from yolojax.formats.timm import read_backbone
 from yolojax.formats.weights import read_weights, write_weights
-from yolojax.project.published import PUBLISHED, SHA256, TimmFile
+from yolojax.project.published import PUBLISHED, SHA256
 from yolojax.runtime.compute import cache_folder
 
 MIRROR = "YOLOJAX_MIRROR"
@@ -73,11 +72,8 @@ def _fetch(name: str, listener: Listener) -> Path:
             )
         return path
     _prepare(path.parent)
-    site = os.environ.get(MIRROR) or file.site
-    if site and (file.site or file.timm):
-        _download(f"{site.rstrip('/')}/{name}", path, listener)
-    elif file.timm:
-        _convert(file.timm, path, listener)
+    if file.site:
+        _download(f"{(os.environ.get(MIRROR) or file.site).rstrip('/')}/{name}", path, listener)
     else:
         assert file.layers
         whole = read_weights(str(_fetch(file.whole, listener)), file.network)
@@ -106,20 +102,6 @@ def _download(address: str, path: Path, listener: Listener) -> None:
     except _Unusable as reason:
         fix = f"try again, or fetch {address} another way and pass its path"
         raise refusal(path.name, f"the download failed: {reason}", fix) from None
-
-
-def _convert(source: TimmFile, path: Path, listener: Listener) -> None:
-    file = PUBLISHED[path.name]
-    assert file.layers
-    listener.note(f"Downloading {source.address} ({source.length / 1e6:.0f} MB)")
-    try:
-        content = _receive(source.address, source.length, path.name, listener)
-        if hashlib.sha256(content).hexdigest() != source.sha256:
-            raise _Unusable(f"the {len(content):,} bytes that arrived have another checksum")
-    except _Unusable as reason:
-        fix = f"try again, or copy {path.name} from the cache of another machine and pass its path"
-        raise refusal(path.name, f"the download failed: {reason}", fix) from None
-    write_weights(path, read_backbone(content, file.network, file.layers))
 
 
 def _receive(address: str, length: int, name: str, listener: Listener) -> bytes:

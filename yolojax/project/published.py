@@ -13,31 +13,12 @@ _MODEL_ZOO = "https://github.com/dog-qiuqiu/Yolo-Fastest/raw/master/ModelZoo/yol
 
 
 @dataclass(frozen=True)
-class TimmFile:
-    address: str
-    length: int
-    sha256: str
-
-
-_MOBILENET_V4 = TimmFile(
-    "https://huggingface.co/timm/mobilenetv4_conv_small.e2400_r224_in1k"
-    "/resolve/331fb803779522b685cf942e15f914fb6741c1eb/model.safetensors",
-    15_223_016,
-    "7a7102ec18f62bbfb555b6fe829bbb5af749516b84174926c29ffdfdfc03aec4",
-)
-
-
-@dataclass(frozen=True)
 class Published:
-    """`layers` is None for a whole network.
-
-    A backbone with no `site` is converted from its `timm` file, or else cut from the whole network.
-    """
+    """`layers` is None for a whole network. A backbone with no `site` is cut from the whole one."""
 
     cfg: str
     layers: int | None = None
     site: str | None = None
-    timm: TimmFile | None = None
 
     @property
     def network(self) -> Network:
@@ -56,7 +37,6 @@ class Published:
 
 
 PUBLISHED = {
-    "yolojax-n.conv": Published("yolojax-n", 54, timm=_MOBILENET_V4),
     "yolov3-tiny.weights": Published("yolov3-tiny", None, "https://pjreddie.com/media/files"),
     "yolov3-tiny.conv.15": Published("yolov3-tiny", 15),
     "yolov3-tiny.conv.11": Published("yolov3-tiny", 11),
@@ -70,9 +50,8 @@ PUBLISHED = {
     "yolov4.conv.137": Published("yolov4", 137, f"{_RELEASES}/darknet_yolo_v3_optimal"),
 }
 
-# As third parties have recorded them. The first is of our own conversion.
+# As third parties have recorded them.
 SHA256 = {
-    "yolojax-n.conv": "a90f961aff7531bda9d8a764e01b95c290b4ea527e0e4b229fd0a70b275f98ae",
     "yolo-fastest-1.1.weights": "1c445c42bbd6df63edea2cc69f99667b5650d663ca11e34b116240740cd42890",
     "yolov3-tiny.weights": "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c",
     "yolov4-tiny.weights": "cf9fbfd0f6d4869b35762f56100f50ed05268084078805f0e7989efe5bb8ca87",
