@@ -100,14 +100,16 @@ def _widen_augmentation(
     cfg: Cfg, draft: list[Section], train: DatasetStatistics, earlier: Cfg | None
 ) -> list[str]:
     """Mosaics, and in a long run at least the usual crops. Flips and colours stay the cfg's."""
-    network, written = cfg.revised(draft).network, dict[str, float]()
-    if not network.tuned.tuned_augment:
+    network, written = cfg.network, dict[str, float]()
+    if not _is_on("tuned_augment", cfg, earlier):
         return []
-    epochs = network.schedule.max_batches * network.batching.images // train.images
+    # The draft may have changed these two.
+    length, loaded = (float(draft[0].value(key) or 0) for key in ("max_batches", "tuned_loaded"))
+    epochs = int(length) * network.batching.images // train.images
     is_long = epochs >= LONG_RUN
     # Trained layers gain from mosaics however short the run, but it keeps what it began with.
     began_without = earlier and not earlier.network.augmentation.mosaic
-    mixes_at_once = network.tuned.tuned_early_mosaic and network.hyper.tuned.tuned_loaded
+    mixes_at_once = loaded > 0 and _is_on("tuned_early_mosaic", cfg, earlier)
     if began_without and not draft[0].is_set("tuned_early_mosaic"):
         mixes_at_once = False
 
@@ -133,6 +135,12 @@ def _widen_augmentation(
     why = f"shows each image {epochs:,} times" if is_long else "starts from trained weights"
     note = f"Took {changes}, since the run {why}"
     return [f"{note}; --set net.tuned_augment=0 keeps the cfg's values"] if written else []
+
+
+def _is_on(key: str, cfg: Cfg, earlier: Cfg | None) -> bool:
+    """As the cfg has this tuned key, or else the run that goes on."""
+    source = earlier if earlier and key not in cfg.sections[0].entries else cfg
+    return bool(getattr(source.network.tuned, key))
 
 
 def _is_set(sections: list[Section], key: str) -> bool:
