@@ -80,6 +80,18 @@ def test_minutes_give_an_ordinary_run_of_the_length_that_fits(recipe, project, c
     assert Path("backup", FINAL).read_bytes() == Path("plain", FINAL).read_bytes()
 
 
+def test_slow_first_steps_do_not_shorten_the_run(project, clock, monkeypatch):
+    delays, step = iter([2, 2, 2]), Trainer.step
+
+    def warming(*given):
+        clock.now += next(delays, 0)
+        return step(*given)
+
+    monkeypatch.setattr(Trainer, "step", warming)
+    succeed(*TRAIN, "--minutes", 2)
+    assert clock.now == pytest.approx(120, abs=2)
+
+
 def test_a_run_of_minutes_resumes_exactly(project, clock, stop_at):
     flags = "--recipe", "tuned", "--minutes", 1
     succeed(*TRAIN, *flags, "--backup", "whole")

@@ -24,7 +24,7 @@ from yolojax.training.loaders import LoaderCache
 from yolojax.training.plan import Plan
 from yolojax.training.trainer import Step
 
-TIMED_SHARE, LONGEST_TIMING = 0.05, 30.0  # of the time that is left, and in seconds
+TIMED_SHARE, LONGEST_TIMING = 0.1, 30.0  # of the time that is left, and in seconds
 TIMED_ITERATIONS, TIMED_IMAGES = 200, 32  # at most
 WARMING_ITERATIONS = 2
 
@@ -95,7 +95,10 @@ def _fitting(
 
 
 def _iteration_seconds(equipment: Equipment, span: float) -> float:
-    """The host works one step ahead of the device, as in a run."""
+    """The host works one step ahead of the device, as in a run.
+
+    Only the later half counts: while memory is first touched, a step can take four times as long.
+    """
     plan, trainer, source, _ = equipment
     size, ends = trainer.next_size, list[float]()
     with contextlib.closing(source.batches(plan.iterations[:TIMED_ITERATIONS])) as batches:
@@ -106,7 +109,7 @@ def _iteration_seconds(equipment: Equipment, span: float) -> float:
             earlier, running = running, batch and trainer.step(batch)
             jax.block_until_ready(earlier.metrics)
             ends.append(time.monotonic())
-    ends = ends[WARMING_ITERATIONS - 1 :]
+    ends = ends[max(WARMING_ITERATIONS, len(ends) // 2) - 1 : -1]  # the last step ran alone
     return (ends[-1] - ends[0]) / (len(ends) - 1) if len(ends) > 1 else span
 
 
