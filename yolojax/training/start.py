@@ -120,7 +120,7 @@ def _from_weights(
         iteration = 0
     if iteration:
         refuse_if_spent(path, weights.seen, network)
-        start = _continued(path, weights, cfg, options.seed, problems)
+        start = _continued(path, weights, cfg, learned, options.seed, problems)
     else:
         start = transfer(path, weights, network, seed)
         start_info = replace(start.start_info, learned=learned, is_borrowed=is_borrowed)
@@ -198,7 +198,7 @@ def refuse_if_spent(path: str, seen: int, network: Network) -> None:
 
 
 def _continued(
-    path: str, weights: Weights, cfg: Cfg, seed: int | None, problems: Problems
+    path: str, weights: Weights, cfg: Cfg, learned: Cfg | None, seed: int | None, problems: Problems
 ) -> StartPoint:
     """Exact if the matching checkpoint lies beside the weights."""
     run, where, batch = RunFiles.of_weights(path), Location(path), cfg.network.batching.images
@@ -212,7 +212,7 @@ def _continued(
             Progress(iteration, seed or DEFAULT_SEED),
             f"Loaded every layer from {path}",
         )
-        start_info = StartInfo(learned=learned_cfg(path, cfg), loaded=len(cfg.network.graph.layers))
+        start_info = StartInfo(learned=learned, loaded=len(cfg.network.graph.layers))
         return StartPoint(progress, weights.arrays, summary, start_info, continues=run)
     start = _from_checkpoint(saved, cfg, seed)
     earlier = saved.checkpoint.origin.images_per_update
