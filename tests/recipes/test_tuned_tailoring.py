@@ -163,6 +163,10 @@ def test_a_stored_sweeps_trials_keep_its_recipe_unless_the_cfg_has_its_own():
     assert not planned(*sweep_overrides(2))[0].tuned.tuned_augment
 
 
+def test_a_version_that_no_release_had_is_not_passed_over():
+    assert "tuned_version" in refuse(*TUNED, *sets("net.tuned_version=7"))
+
+
 def test_a_resumed_run_keeps_its_tuned_keys(stop_at):
     stop_at(3, "--recipe", "tuned", *sets("net.tuned_rate=0.03"))
     assert "warning" not in succeed(*TUNED, "--resume").err

@@ -20,11 +20,14 @@ def sweep_overrides(version: int) -> tuple[str, ...]:
 
 def migrate(net: Section) -> None:
     """Writes out the defaults that an earlier tuned recipe had. The first had one peak rate."""
-    own, of_sweep = (net.entries.pop(key, None) for key in (_VERSION, _SWEEPS_VERSION))
+    own, of_sweep = (
+        net.entries.pop(key) if net.value(key) in _DEFAULTS else None  # any other is reported
+        for key in (_VERSION, _SWEEPS_VERSION)
+    )
     stated, length = own or of_sweep, net.value("max_batches") or ""
     if not (stated and net.value("recipe") == "tuned"):
         return
-    keys = dict(_DEFAULTS.get(stated.value, {}))
+    keys = dict(_DEFAULTS[stated.value])
     if stated.value == "1" and re.fullmatch(r"[0-9]{1,10}", length):
         keys["tuned_rate"] = 1.6 / math.sqrt(max(int(length), 100))
     for key, value in keys.items():
