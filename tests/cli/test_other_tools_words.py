@@ -44,6 +44,17 @@ def test_a_flag_gets_a_hint_only_towards_its_own_meaning(flag, hint):
     assert refuse(*TRAIN, flag).endswith(f"; {hint}\n")
 
 
+@pytest.mark.parametrize("flag", ["--minutes", "--weights"])
+def test_init_says_that_a_flag_is_for_train(flag):
+    assert f"give {flag} to yolojax train" in refuse("init", "obj.data", "--out", "new", flag, "3")
+
+
+@pytest.mark.parametrize("command", [TRAIN, ("init", "obj.data", "--out", "new")])
+@pytest.mark.parametrize("flag", ["--size", "--tile"])
+def test_a_size_in_two_words_is_shown_as_one(command, flag):
+    assert "write 96x64, with the width first" in refuse(*command, flag, "96", "64")
+
+
 def test_a_slip_is_at_most_two_letters_of_a_long_word():
     known = ["learning_rate", "momentum", "hue"]
     assert [did_you_mean(word, known) for word in ("lerning-rat", "use", "moment_of")] == [

@@ -46,6 +46,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, prog: str, description: str | None, **options: Any) -> None:
         super().__init__(prog, description=description, allow_abbrev=False, **options)
+        self.hints: dict[str, str] = {}  # for flags that belong to another command
 
     @property
     def flags(self) -> list[str]:
@@ -67,6 +68,10 @@ class Parser(argparse.ArgumentParser):
             flag = word.partition("=")[0]
             if flag.startswith("-") and flag.lstrip("-")[:1].isalpha() and flag not in flags:
                 self.error(f"unknown flag {flag}; {self._hint(flag) or 'see --help'}")
+        for flag, first, second in zip(argv, argv[1:], argv[2:], strict=False):
+            is_pair = flag in ("--size", "--tile") and first.isdigit() and second.isdigit()
+            if is_pair and not Path(second).exists():
+                self.error(f"{flag} takes one word; write {first}x{second}, with the width first")
         return self.parse_intermixed_args(argv)
 
     def _hint(self, flag: str) -> str:
@@ -74,6 +79,8 @@ class Parser(argparse.ArgumentParser):
         ours = [each for each in _OUR_FLAGS.get(name, "").split() if each in self.flags]
         if ours:
             return f"use {ours[0]}"
+        if flag in self.hints:
+            return self.hints[flag]
         if name in _CFG_KEYS and "--set" in self.flags:
             return "use " + " ".join(f"--set net.{key}=N" for key in _CFG_KEYS[name].split())
         near = did_you_mean(flag, self.flags)

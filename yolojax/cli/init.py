@@ -52,6 +52,8 @@ def build_parser() -> Parser:
     parser.switch("--copy-images", "copy the images, instead of linking to them")
     parser.switch("--overwrite", "replace the files of an earlier init in DIR")
     arguments.add_tolerance(parser)
+    for flag in ("--minutes", "--weights", "--map"):
+        parser.hints[flag] = f"give {flag} to yolojax train, whose command init prints"
     return parser
 
 
